@@ -1,0 +1,27 @@
+"""Fast, exact experience replay for reinforcement learning."""
+
+from nbreplay import kernels
+from nbreplay._buffer.replay_buffer import ReplayBuffer
+from nbreplay._errors import EmptyBufferError
+from nbreplay._schema.field import Field
+from nbreplay._selectors.prioritized import Prioritized
+from nbreplay._selectors.uniform import Uniform
+from nbreplay._storage.memory import Memory
+from nbreplay._torch import to_torch
+from nbreplay._views.steps import Steps
+from nbreplay._views.transitions import Transitions
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "EmptyBufferError",
+    "Field",
+    "Memory",
+    "Prioritized",
+    "ReplayBuffer",
+    "Steps",
+    "Transitions",
+    "Uniform",
+    "kernels",
+    "to_torch",
+]

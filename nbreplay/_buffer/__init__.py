@@ -1,0 +1,1 @@
+"""Joins one storage, one view and one selector into a `ReplayBuffer`."""

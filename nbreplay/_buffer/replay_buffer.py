@@ -1,0 +1,355 @@
+"""The public buffer: arguments, the lock, and the time before fields are known."""
+
+import math
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from nbreplay._buffer import arguments
+from nbreplay._buffer.batches import OwnedBatch
+from nbreplay._buffer.design import Design
+from nbreplay._buffer.engine import Engine
+from nbreplay._buffer.notices import warn_of
+from nbreplay._errors import EmptyBufferError
+from nbreplay._schema import options
+from nbreplay._schema.nesting import Schema, declared_fields, map_fields
+from nbreplay._selectors.base import Selector
+from nbreplay._selectors.uniform import Uniform
+from nbreplay._storage.base import Storage
+from nbreplay._storage.memory import Memory
+from nbreplay._views.base import View
+from nbreplay._views.steps import Steps
+from nbreplay.kernels._pinned import arrays_in
+
+_STEPS, _UNIFORM, _MEMORY = Steps(), Uniform(), Memory()
+_COUNTED = ("inserts", "samples", "dropped_updates", "episodes", "breaks")
+_POLL_SECONDS = 0.05  # Nopython writers cannot wake a waiting `sample`.
+
+
+class ReplayBuffer:
+    """Stores steps, and samples batches of items. Every method is safe from several threads.
+
+    Args:
+        capacity: Rows over all streams. Each stream has a ring of `capacity // streams`.
+        fields: Names for `Field`s, Gymnasium spaces, or dicts and tuples of these. With `None`,
+            the first steps added decide.
+        view: What an item is.
+        selector: Which items are drawn.
+        storage: Where the bytes live.
+        streams: The number of environments, if values have a leading axis for them.
+        seed: The same seed and the same calls give the same batches.
+    """
+
+    __module__ = "nbreplay"
+
+    def __init__(
+        self,
+        capacity: float,
+        fields: Mapping[str, Any] | None = None,
+        *,
+        view: View = _STEPS,
+        selector: Selector = _UNIFORM,
+        storage: Storage = _MEMORY,
+        streams: int | None = None,
+        compress: Iterable[str] = (),
+        limiter: None = None,
+        seed: int | np.random.SeedSequence | None = None,
+    ) -> None:
+        if compress or limiter is not None:
+            raise ValueError(f"{'compress' if compress else 'limiter'}: not in this release")
+        design = Design(capacity, streams, view, selector, storage, seed)  # type: ignore[arg-type]
+        self._start(design, None if fields is None else design.schema(declared_fields(fields)))
+
+    def _start(self, design: Design, schema: Schema | None) -> None:
+        if schema is None:
+            design.check_room()
+        self._design = design
+        self._engine = None if schema is None else Engine(design, schema)
+        # Re-entrant, so that a signal handler can read the buffer that it interrupts.
+        self._lock = threading.RLock()
+        self._arrived = threading.Condition(self._lock)
+        self._waiting = 0
+        self._closed = False
+        self._last_counts = dict.fromkeys(_COUNTED, 0)
+
+    @classmethod
+    def from_steps(cls, steps: Mapping[str, Any], /, *, spare: int = 0, **buffer_args: Any) -> Self:
+        """A buffer that holds all of `steps` (time first), with room for `spare` more rows."""
+        spare = options.whole("spare", spare, 0)
+        if "capacity" in buffer_args:
+            raise TypeError("capacity: from_steps works it out; pass spare= for more room")
+        steps = arguments.merged(steps, {})
+        smallest = cls(Design.least_capacity(buffer_args), **buffer_args)
+        design = smallest._design
+        probe = smallest._engine or Engine(design, design.inferred_schema(steps, None, True))
+        arrivals = probe.arrivals(steps, None, None, has_time_axis=True)
+        rows = max(probe.rows_for(arrivals) + -(-spare // design.stream_count), design.rows)
+        buffer = cls(rows * design.stream_count, **{**buffer_args, "fields": probe.schema.fields})
+        warn_of(buffer._known().store(arrivals), stacklevel=2)
+        return buffer
+
+    def add(
+        self,
+        step: Mapping[str, Any] | None = None,
+        /,
+        *,
+        stream: Any = None,
+        priority: Any = None,
+        timeout: float | None = None,
+        **values: Any,
+    ) -> None:
+        """Stores one step of each stream, or of those that `stream` names or masks."""
+        if step is not None:
+            values = step if type(step) is dict and not values else arguments.merged(step, values)
+        if timeout is not None:
+            options.real("timeout", timeout, math.inf)
+        with self._lock:
+            engine = self._engine
+            if engine is None:
+                notices = self._store_first(values, stream, priority, has_time_axis=False)
+            else:
+                notices = engine.add(values, stream, priority)
+            if self._waiting:
+                self._arrived.notify_all()
+        if notices:
+            warn_of(notices, stacklevel=2)
+
+    def extend(
+        self,
+        steps: Mapping[str, Any] | None = None,
+        /,
+        *,
+        stream: Any = None,
+        priority: Any = None,
+        timeout: float | None = None,
+        **values: Any,
+    ) -> None:
+        """As many `add` calls as the values' first axis is long. All are stored, or none."""
+        if steps is not None:
+            values = arguments.merged(steps, values)
+        if timeout is not None:
+            options.real("timeout", timeout, math.inf)
+        with self._lock:
+            engine = self._engine
+            if engine is None:
+                notices = self._store_first(values, stream, priority, has_time_axis=True)
+            else:
+                notices = engine.store(engine.arrivals(values, stream, priority, True))
+            self._arrived.notify_all()
+        warn_of(notices, stacklevel=2)
+
+    def _store_first(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> int:
+        self._check_open()
+        engine = Engine(self._design, self._design.inferred_schema(values, stream, has_time_axis))
+        arrivals = engine.arrivals(values, stream, priority, has_time_axis)
+        notices = engine.store(arrivals)
+        if engine.written.any():
+            self._engine = engine
+        return notices
+
+    def end_episode(self, stream: Any = None) -> None:
+        """Ends the open episode of each stream, or of those named, as truncated."""
+        streams, _ = arguments.chosen_streams(stream, self._design.streams)
+        with self._lock:
+            if (engine := self._engine_if_known()) is not None:
+                engine.end_episodes(streams)
+                self._arrived.notify_all()
+
+    def sample(
+        self,
+        batch_size: int | tuple[int, ...],
+        *,
+        beta: float | None = None,
+        n_step: int | None = None,
+        gamma: float | None = None,
+        out: dict[str, Any] | None = None,
+        timeout: float | None = 0,
+    ) -> dict[str, Any]:
+        """Draws a batch: the view's keys, with `id` and `weight`. It belongs to the caller.
+
+        Args:
+            batch_size: A number, or a shape whose last axis holds each independent batch.
+            beta, n_step, gamma: Replace the selector's and the view's for this call.
+            out: An earlier batch of this shape, to be overwritten and returned.
+            timeout: Seconds to wait for an item before `EmptyBufferError`; `None` is for ever.
+        """
+        plain = type(batch_size) is int and batch_size > 0
+        shape: Any = (batch_size,) if plain else arguments.batch_shape(batch_size)
+        beta = math.nan if beta is None else options.real("beta", beta)
+        if n_step is None and gamma is None:
+            n_step, gamma = 0, math.nan
+        else:
+            n_step, gamma = self._design.return_overrides(n_step, gamma)
+        if timeout is not None and timeout != 0:
+            timeout = options.real("timeout", timeout, math.inf)
+        with self._lock:
+            engine = self._engine
+            if engine is None or timeout != 0:
+                engine = self._wait_for_item(math.inf if timeout is None else timeout)
+            return engine.sample(shape, beta, n_step, gamma, out)
+
+    def _wait_for_item(self, seconds: float) -> Engine:
+        deadline = time.monotonic() + seconds
+        while (engine := self._engine_if_known()) is None or not engine.size():
+            if (remaining := deadline - time.monotonic()) <= 0:
+                waited = f" after {seconds:g} s" if seconds else " yet"
+                raise EmptyBufferError(f"nothing to sample: the buffer holds no item{waited}")
+            self._waiting += 1
+            try:
+                self._arrived.wait(min(remaining, _POLL_SECONDS))
+            finally:
+                self._waiting -= 1
+        return engine
+
+    def get(self, ids: Any, *, keys: Iterable[str] | None = None) -> dict[str, Any]:
+        """The batch of these items, or just its `keys`. A dead id raises `KeyError`."""
+        with self._lock:
+            engine, flat, shape = self._located(ids)
+            if engine is None:
+                return {"id": flat.reshape(shape), "weight": np.ones(shape, np.float32)}
+            return engine.get(flat, shape, arguments.chosen_keys(keys, engine.items.fields))
+
+    def ids(self) -> np.ndarray:
+        """The ids of the items that exist now, ascending."""
+        with self._lock:
+            engine = self._engine_if_known()
+            return np.empty(0, np.int64) if engine is None else engine.ids()
+
+    def probabilities(self, ids: Any) -> np.ndarray:
+        """The exact chance that one draw gives each item; 0 for a dead id."""
+        with self._lock:
+            engine, flat, shape = self._located(ids)
+            return (np.empty(0) if engine is None else engine.probabilities(flat)).reshape(shape)
+
+    def update_priorities(self, ids: Any, priorities: Any) -> int:
+        """Sets the priorities of the live items among `ids`, and returns how many entries did."""
+        with self._lock:
+            engine, flat, shape = self._located(ids)
+            given = arguments.flat_priorities(priorities, shape, "priorities")
+            return 0 if engine is None else engine.update_priorities(flat, given)
+
+    def reset_max_priority(self) -> None:
+        """Lowers what `initial="max"` gives to the largest live priority, at least 1."""
+        with self._lock:
+            if (engine := self._engine_if_known()) is not None:
+                engine.reset_max_priority()
+
+    def update(self, ids: Any, step: Mapping[str, Any] | None = None, /, **values: Any) -> int:
+        """Writes fields of the live items among `ids`, and returns how many entries did."""
+        if step is not None:
+            values = arguments.merged(step, values)
+        with self._lock:
+            engine, flat, shape = self._located(ids)
+            return 0 if engine is None else engine.update(flat, shape, values)
+
+    def _located(self, ids: Any) -> tuple[Engine | None, np.ndarray, arguments.Shape]:
+        """Without an engine, only no ids at all are valid."""
+        engine = self._engine
+        flat, shape = arguments.flat_ids(ids, None if engine is None else engine.written)
+        if engine is None:
+            self._check_open()
+            if len(flat):
+                raise KeyError(f"id {flat[0]} names no row: nothing has been added")
+        return engine, flat, shape
+
+    def clear(self) -> None:
+        """Removes every item. Their ids are not used again."""
+        with self._lock:
+            if (engine := self._engine_if_known()) is not None:
+                engine.clear()
+
+    def __len__(self) -> int:
+        with self._lock:
+            return 0 if self._engine is None else self._engine.size()
+
+    def stats(self) -> dict[str, int]:
+        """Counts since the buffer was made, and its `bytes`."""
+        with self._lock:
+            if self._engine is not None:
+                counters = self._engine.core.counters[0]
+                self._last_counts = {name: int(counters[name]) for name in _COUNTED}
+            return {**self._last_counts, "bytes": self.nbytes}
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the buffer takes when it is full; 0 until its fields are known."""
+        engine = self._engine
+        return 0 if engine is None else engine.nbytes
+
+    @property
+    def fields(self) -> dict[str, Any] | None:
+        """The `Field`s of a step, nested and in order; `None` until they are known."""
+        engine = self._engine
+        return None if engine is None else map_fields(lambda field: field, engine.schema.fields)
+
+    @property
+    def state(self) -> Any:
+        """The live buffer, as `nbreplay.kernels` takes it."""
+        return self._known().state
+
+    def _blank_batch(self, batch_size: Any) -> tuple[Any, list[np.ndarray]]:
+        """For `kernels.make_batch`: the leaves of an item, and zeros for a batch of them."""
+        items = self._known().items
+        arrays = items.flatten(
+            OwnedBatch(items, arguments.batch_shape(batch_size), None).hand_out()
+        )
+        for array in arrays:
+            array[...] = np.zeros((), array.dtype)
+        return items.leaves, arrays
+
+    def _known(self) -> Engine:
+        if (engine := self._engine_if_known()) is None:
+            raise ValueError("fields: not known yet; declare them, or add a step first")
+        return engine
+
+    def _engine_if_known(self) -> Engine | None:
+        engine = self._engine
+        self._check_open()
+        return engine
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ValueError("the buffer is closed")
+
+    def close(self) -> None:
+        """Lets the memory go, and wakes every waiting call. Batches stay valid."""
+        with self._lock:
+            self.stats()
+            self._closed, self._engine = True, None
+            self._arrived.notify_all()
+
+    def __enter__(self) -> Self:
+        self._check_open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __copy__(self) -> Self:
+        """An independent buffer, which goes on exactly as this one would."""
+        twin = object.__new__(type(self))
+        with self._lock:
+            engine = self._engine_if_known()
+            twin._start(self._design, None if engine is None else engine.schema)
+            if engine is not None:
+                originals, copies = arrays_in(engine.core), arrays_in(twin._known().core)
+                for original, copy in zip(originals, copies, strict=True):
+                    copy[:] = original
+        return twin
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("pickling a ReplayBuffer is not in this release; copy.deepcopy works")
+
+    def __repr__(self) -> str:
+        design, held = self._design, "closed" if self._closed else f"items={len(self)}"
+        return (
+            f"ReplayBuffer({held}, capacity={design.capacity}, streams={design.streams}, "
+            f"view={design.view}, selector={design.selector}, storage={design.storage}, "
+            f"fields={self.fields})"
+        )

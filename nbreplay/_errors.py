@@ -1,0 +1,7 @@
+"""The exceptions that nbreplay defines."""
+
+
+class EmptyBufferError(ValueError):
+    """There is nothing to sample."""
+
+    __module__ = "nbreplay"

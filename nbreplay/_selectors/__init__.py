@@ -1,0 +1,1 @@
+"""Which items are drawn. A selector knows items only as slots, and nothing of views."""

@@ -1,0 +1,105 @@
+"""Draws in proportion to priorities."""
+
+import dataclasses
+import math
+import sys
+from typing import Literal
+
+import numpy as np
+
+from nbreplay._schema import options
+from nbreplay._selectors.base import ItemSpace, Selector
+from nbreplay._storage.base import records, zeros
+from nbreplay.kernels import _prioritized
+from nbreplay.kernels._floors import floors_length
+from nbreplay.kernels._memory import CHUNK
+from nbreplay.kernels._tree import MAX_MASS, tree_length
+
+_NORMALIZERS = {
+    "batch": _prioritized.BY_BATCH,
+    "buffer": _prioritized.BY_BUFFER,
+    None: _prioritized.NOT_NORMALIZED,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Prioritized(Selector):
+    """Draws with P proportional to (priority + eps) ** alpha, and weighs by (N * P) ** -beta.
+
+    Args:
+        initial: The priority of a row added without one: "max" for the largest given so far (at
+            least 1), a number, or `inf` to draw such items before all others.
+        stratified: Draws once from each of `batch_size` equal parts of the total mass.
+        normalize: Divides weights by the largest in the "batch", in the "buffer", or not at all.
+        maxfrac: For an item that has a priority for each of several rows, the share of its mass
+            that is their largest and not their mean. An item of one priority is unaffected.
+        zero_on_sample: Sets the mass of drawn items to 0 at the end of the call.
+    """
+
+    __module__ = "nbreplay"
+
+    alpha: float = 0.6
+    beta: float = 0.4
+    _: dataclasses.KW_ONLY
+    eps: float = 1e-6
+    initial: Literal["max"] | float = "max"
+    stratified: bool = True
+    normalize: Literal["batch", "buffer"] | None = "batch"
+    maxfrac: float = 0.0
+    zero_on_sample: bool = False
+
+    def __post_init__(self) -> None:
+        options.settle(
+            self,
+            alpha=options.real("alpha", self.alpha),
+            beta=options.real("beta", self.beta),
+            eps=options.real("eps", self.eps),
+            initial=options.one_of("initial", self.initial, ("max",))
+            if isinstance(self.initial, str)
+            else options.real("initial", self.initial, math.inf),
+            stratified=options.flag("stratified", self.stratified),
+            normalize=options.one_of("normalize", self.normalize, tuple(_NORMALIZERS)),
+            maxfrac=options.real("maxfrac", self.maxfrac, 1.0),
+            zero_on_sample=options.flag("zero_on_sample", self.zero_on_sample),
+        )
+        if self._largest_priority() < self._initial_priority() < math.inf:
+            raise ValueError(
+                f"alpha, eps and initial: expected (initial + eps) ** alpha of at most {MAX_MASS}, "
+                f"got ({self._initial_priority()} + {self.eps}) ** {self.alpha}"
+            )
+
+    def _initial_priority(self) -> float:
+        return 1.0 if isinstance(self.initial, str) else self.initial
+
+    def _largest_priority(self) -> float:
+        largest = sys.float_info.max
+        if self.alpha * math.log(largest) > math.log(MAX_MASS):
+            largest = MAX_MASS ** (1 / self.alpha)
+        return largest - self.eps
+
+    def _plan(self, space: ItemSpace) -> _prioritized.PrioritizedState:
+        slots, pending_rows = space.streams * space.rows, 1 << space.delay.bit_length()
+        settings = dict(
+            alpha=self.alpha,
+            beta=self.beta,
+            eps=self.eps,
+            largest_priority=self._largest_priority(),
+            normalize=_NORMALIZERS[self.normalize],
+            pending_rows=pending_rows,
+            follows_max=self.initial == "max",
+            stratified=self.stratified,
+            zero_on_sample=self.zero_on_sample,
+        )
+        return _prioritized.PrioritizedState(
+            settings=records(_prioritized.SETTINGS, settings),
+            progress=records(_prioritized.PROGRESS, {"initial_mass": self._initial_mass()}),
+            tree=zeros(tree_length(slots), np.float64, [slots]),
+            floors=zeros(floors_length(slots) if self.normalize == "buffer" else 0, np.float64),
+            pending=zeros(space.streams * pending_rows, np.float64),
+            stale=zeros(CHUNK, np.int64),
+        )
+
+    def _initial_mass(self) -> float:
+        if self.initial == math.inf:
+            return _prioritized.INFINITE_MASS
+        return (self._initial_priority() + self.eps) ** self.alpha

@@ -1,0 +1,39 @@
+"""Batches as torch tensors."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nbreplay._schema.nesting import MAX_DEPTH, Path, label_of
+
+
+def to_torch(batch: Any, device: Any = None) -> Any:
+    """The same nest of dicts and tuples, holding tensors. On the CPU they share its memory."""
+    try:
+        import torch
+    except ImportError as error:
+        raise ImportError("to_torch needs the extra nbreplay[torch]") from error
+
+    def tensor(array: np.ndarray) -> Any:
+        if not array.flags.writeable or min(array.strides, default=0) < 0:
+            array = array.copy()
+        if array.dtype.name == "bfloat16":
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(array)
+
+    def convert(node: Any, path: Path) -> Any:
+        if len(path) > MAX_DEPTH:
+            raise ValueError(f"{label_of(path[:1])}: nested more than {MAX_DEPTH} levels deep")
+        if isinstance(node, Mapping):
+            return {key: convert(child, (*path, key)) for key, child in node.items()}
+        if isinstance(node, tuple):
+            children = (convert(child, (*path, i)) for i, child in enumerate(node))
+            return getattr(node, "_make", tuple)(children)
+        try:
+            converted = node if isinstance(node, torch.Tensor) else tensor(np.asarray(node))
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"{label_of(path) if path else 'batch'}: {error}") from None
+        return converted if device is None else converted.to(device)
+
+    return convert(batch, ())

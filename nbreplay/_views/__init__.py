@@ -1,0 +1,1 @@
+"""What an item is, and how a batch is built from rows. A view knows nothing of selectors."""

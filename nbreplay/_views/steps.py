@@ -1,0 +1,27 @@
+"""Items that are single rows."""
+
+import dataclasses
+
+from nbreplay._schema.field import field_bytes
+from nbreplay._schema.nesting import Schema
+from nbreplay._views.base import Stored, View
+from nbreplay.kernels._steps import StepsState
+
+
+@dataclasses.dataclass(frozen=True)
+class Steps(View):
+    """An item is one row, returned as it was added."""
+
+    __module__ = "nbreplay"
+
+    def _min_rows(self) -> int:
+        return 1
+
+    def _delay(self) -> int:
+        return 0
+
+    def _stored(self, schema: Schema) -> list[Stored]:
+        return [Stored(field_bytes(leaf.field)) for leaf in schema.leaves]
+
+    def _plan(self, schema: Schema, streams: int, rows: int, has_stream_axis: bool) -> StepsState:
+        return StepsState()

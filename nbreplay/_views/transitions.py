@@ -1,0 +1,202 @@
+"""Items that are n-step transitions, over observations that are stored once."""
+
+import dataclasses
+import enum
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from nbreplay._schema import options
+from nbreplay._schema.field import Field, field_bytes
+from nbreplay._schema.nesting import Leaf, Nest, Schema, leaves_of, map_fields
+from nbreplay._storage.base import records, zeros
+from nbreplay._views.base import Stored, View
+from nbreplay.kernels import _numbers, _transitions
+from nbreplay.kernels import _transitions_read as _transitions_read
+from nbreplay.kernels import _transitions_write as _transitions_write
+from nbreplay.kernels._frames import MAX_FRAME_STACK
+from nbreplay.kernels._returns import MAX_N_STEP
+
+_FLAG = Field((), np.bool_)
+_FLAGS = ("terminated", "truncated")
+_AUTORESET_MODES = (None, "next_step", "same_step", "disabled")
+
+
+@dataclasses.dataclass(frozen=True)
+class Transitions(View):
+    """An item is a transition whose target is `reward + discount * V(next_obs)`.
+
+    Steps hold `obs, action, reward, next_obs, terminated, truncated` and any extra fields.
+
+    Args:
+        n_step: The transitions in an item's window, unless its episode ends first.
+        frame_stack: The frames in each observation that a batch holds.
+        stacked: Steps hold stacks already, and not single frames.
+        stack_axis: 0 or -1, the axis of an observation that its frames lie on.
+        padding: What stands before an episode's first frame: "zero", or "repeat" that frame.
+        autoreset: The vector environment's mode. "next_step" drops its filler steps.
+        min_length: A window that its episode cuts to fewer transitions is no item.
+    """
+
+    __module__ = "nbreplay"
+
+    n_step: int = 1
+    gamma: float = 0.99
+    _: dataclasses.KW_ONLY
+    frame_stack: int = 1
+    stacked: bool = False
+    stack_axis: int = 0
+    padding: Literal["zero", "repeat"] = "zero"
+    autoreset: str | enum.Enum | None = None
+    length: None = None
+    min_length: int = 1
+
+    def __post_init__(self) -> None:
+        if self.length is not None:
+            raise ValueError("length: sub-sequences are not in this release; expected None")
+        n_step = options.whole("n_step", self.n_step, 1, MAX_N_STEP)
+        mode = (
+            self.autoreset.name.lower() if isinstance(self.autoreset, enum.Enum) else self.autoreset
+        )
+        options.settle(
+            self,
+            n_step=n_step,
+            gamma=options.real("gamma", self.gamma, 1.0),
+            frame_stack=options.whole("frame_stack", self.frame_stack, 1, MAX_FRAME_STACK),
+            stacked=options.flag("stacked", self.stacked),
+            stack_axis=options.one_of("stack_axis", self.stack_axis, (0, -1)),
+            padding=options.one_of("padding", self.padding, ("zero", "repeat")),
+            autoreset=options.one_of("autoreset", mode, _AUTORESET_MODES),
+            min_length=options.whole("min_length", self.min_length, 1, n_step),
+        )
+
+    def _min_rows(self) -> int:
+        return self.frame_stack + self.n_step
+
+    def _delay(self) -> int:
+        return self.n_step + self._given_frames()
+
+    def _step_limit(self) -> int:
+        return self.n_step
+
+    def _added_keys(self) -> tuple[str, ...]:
+        return ("discount",)
+
+    def _given_frames(self) -> int:
+        return self.frame_stack if self.stacked else 1
+
+    def _typed_by_default(self, inferred: dict[str, Nest]) -> dict[str, Nest]:
+        # Left out, they are completed from obs and as bools, and the values checked against that.
+        derived = ("next_obs", *_FLAGS)
+        typed = super()._typed_by_default(inferred)
+        return {name: nest for name, nest in typed.items() if name not in derived}
+
+    def _completed(self, fields: dict[str, Nest]) -> dict[str, Nest]:
+        if missing := [name for name in ("obs", "action") if name not in fields]:
+            raise ValueError(f"fields: Transitions needs {missing}, got only {list(fields)}")
+        completed = {
+            "obs": fields["obs"],
+            "action": fields["action"],
+            "reward": fields.get("reward", Field((), np.float32)),
+            "next_obs": fields["obs"],
+            "terminated": _FLAG,
+            "truncated": _FLAG,
+        }
+        for name, nest in fields.items():
+            if completed.setdefault(name, nest) != nest:
+                raise ValueError(f"{name}: Transitions expects {completed[name]}, got {nest}")
+        self._check_reward(completed["reward"])
+        for leaf in leaves_of(fields["obs"], ("obs",)):
+            self._check_stack(leaf)
+        return completed
+
+    def _check_reward(self, reward: Nest) -> None:
+        if not isinstance(reward, Field):
+            raise TypeError(f"reward: expected one number or array, got {reward}")
+        if self.n_step > 1 and _numbers.type_code(reward.dtype) > _numbers.FLOAT64:
+            raise TypeError(f"reward: n_step > 1 expects real numbers, got {reward.dtype}")
+
+    def _check_stack(self, leaf: Leaf) -> None:
+        shape, frames = leaf.field.shape, self._given_frames()
+        if frames > 1 and (not shape or shape[self.stack_axis] % frames):
+            raise ValueError(
+                f"{leaf.label}: stacked=True expects {frames} frames on axis {self.stack_axis}, "
+                f"got shape {shape}"
+            )
+
+    def _stack_of(self, frame: Field) -> Field:
+        if self.stacked or self.frame_stack == 1:
+            return frame
+        if self.stack_axis == 0:
+            return Field((self.frame_stack, *frame.shape), frame.dtype)
+        return Field((*frame.shape, self.frame_stack), frame.dtype)
+
+    def _return_of(self, reward: Field) -> Field:
+        is_whole = _numbers.type_code(reward.dtype) < _numbers.FLOAT16
+        return Field(reward.shape, np.float32) if is_whole and self.n_step > 1 else reward
+
+    def _item_fields(self, fields: dict[str, Nest]) -> dict[str, Nest]:
+        stacks = map_fields(self._stack_of, fields["obs"])
+        return {
+            **fields,
+            "obs": stacks,
+            "reward": self._return_of(fields["reward"]),
+            "next_obs": stacks,
+            "discount": Field((), np.float32),
+        }
+
+    def _updatable(self, fields: dict[str, Nest]) -> list[str]:
+        return [name for name in fields if name not in ("obs", "reward", "next_obs", *_FLAGS)]
+
+    def _frame_bytes(self, obs: Field) -> int:
+        return field_bytes(obs) // self._given_frames()
+
+    def _unit(self, obs: Field) -> int:
+        """The bytes of a frame that stay together in a stack."""
+        if self.stack_axis == 0 or self.frame_stack == 1:
+            return self._frame_bytes(obs)
+        return obs.dtype.itemsize * (obs.shape[-1] // self.frame_stack if self.stacked else 1)
+
+    def _stored(self, schema: Schema) -> list[Stored]:
+        obs_leaves = iter(range(len(schema.leaves)))
+
+        def stored(leaf: Leaf) -> Stored:
+            if leaf.path[0] == "obs":
+                return Stored(self._frame_bytes(leaf.field))
+            if leaf.path[0] == "next_obs":
+                return Stored(self._frame_bytes(leaf.field), shares=next(obs_leaves))
+            return Stored(0 if leaf.path[0] in _FLAGS else field_bytes(leaf.field))
+
+        return [stored(leaf) for leaf in schema.leaves]
+
+    def _plan(self, schema: Schema, streams: int, rows: int, has_stream_axis: bool) -> Any:
+        names = [leaf.path[0] for leaf in schema.leaves]
+        obs = [leaf.field for leaf in schema.leaves[: names.index("action")]]
+        reward = schema.fields["reward"]
+        settings = dict(
+            gamma=self.gamma,
+            n_step=self.n_step,
+            min_length=self.min_length,
+            frames=self.frame_stack,
+            given_frames=self._given_frames(),
+            obs_leaves=len(obs),
+            reward_leaf=names.index("reward"),
+            terminated_leaf=names.index("terminated"),
+            reward_code=_numbers.type_code(reward.dtype),
+            reward_size=reward.dtype.itemsize,
+            return_code=_numbers.type_code(self._return_of(reward).dtype),
+            return_size=self._return_of(reward).dtype.itemsize,
+            summed_rewards=math.prod(reward.shape) if self.n_step > 1 else 0,
+            repeat_padding=self.padding == "repeat",
+            drops_filler=self.autoreset == "next_step",
+            suspects_filler=has_stream_axis and self.autoreset is None,
+        )
+        interleaved = self._given_frames() > 1 and self.stack_axis == -1
+        return _transitions.TransitionsState(
+            settings=records(_transitions.SETTINGS, settings),
+            units=zeros(len(obs), np.int64, [self._unit(field) for field in obs]),
+            episodes=zeros(streams, _transitions.EPISODE),
+            marks=zeros(streams * rows, np.uint8),
+            scratch=zeros(2 * max(map(field_bytes, obs)) if interleaved else 0, np.uint8),
+        )

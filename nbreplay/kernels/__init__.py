@@ -1,0 +1,35 @@
+"""Functions for Python and for a user's own `@njit` code. They take no lock."""
+
+from nbreplay.kernels._array_api import gather_frames, n_step_returns
+from nbreplay.kernels._batch_tuple import make_batch
+from nbreplay.kernels._buffer_api import add, end_episode, get, sample, size, update_priorities
+from nbreplay.kernels._tree_api import (
+    make_rng,
+    make_tree,
+    random,
+    tree_build,
+    tree_find,
+    tree_sample,
+    tree_total,
+    tree_update,
+)
+
+__all__ = [
+    "add",
+    "end_episode",
+    "gather_frames",
+    "get",
+    "make_batch",
+    "make_rng",
+    "make_tree",
+    "n_step_returns",
+    "random",
+    "sample",
+    "size",
+    "tree_build",
+    "tree_find",
+    "tree_sample",
+    "tree_total",
+    "tree_update",
+    "update_priorities",
+]

@@ -1,0 +1,224 @@
+"""Checks and converts the arguments of public kernels, from Python and from nopython code.
+
+A wrong type is a `TypeError` when the call runs, on both sides, and not a compiler error.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+
+from nbreplay._schema.casting import as_array, number_kind
+from nbreplay.kernels._jit import twin
+from nbreplay.kernels._refusals import RefusedTypeError, RefusedValueError
+
+_WHOLE = (types.Integer,)
+_REAL = (types.Integer, types.Float, types.Boolean)
+_FROZEN = (
+    "{}: Numba froze this global variable into a read-only copy; pass it as an argument instead"
+)
+
+
+def element_type(numba_type: Any) -> Any:
+    while isinstance(numba_type, types.Array | types.Sequence | types.UniTuple | types.ListType):
+        numba_type = numba_type.dtype
+    return types.unliteral(numba_type)
+
+
+def _wrong_type(name: Any, expected: str, got: Any) -> str:
+    """`name` is a literal's type when called from a `twin`."""
+    return f"{getattr(name, 'literal_value', name)}: expected {expected}, got {got}"
+
+
+def _refusing(name: Any, expected: str, got: Any, placeholder: Any) -> Any:
+    """An implementation that raises, and still has a result for the caller to be typed with."""
+    if not isinstance(name, types.StringLiteral):
+        return None
+    message = _wrong_type(name, expected, got)
+
+    def refuse(value: Any, name: str) -> Any:
+        if message:
+            raise TypeError(message)
+        return placeholder
+
+    return refuse
+
+
+def _whole_number(value: Any, name: Any) -> Any:
+    if isinstance(value, _WHOLE):
+        return lambda value, name: np.int64(value)
+    return _refusing(name, "a whole number", value, 0)
+
+
+@twin(_whole_number)
+def whole_number(value: Any, name: str) -> int:
+    try:
+        if isinstance(value, bool | np.bool_):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(_wrong_type(name, "a whole number", repr(value))) from None
+    if not -(2**63) <= number < 2**63:
+        raise ValueError(_wrong_type(name, "a number that fits 64 bits", number))
+    return number
+
+
+def _optional_real(value: Any, name: Any) -> Any:
+    if isinstance(value, types.NoneType | types.Omitted):
+        return lambda value, name: (False, np.nan)
+    if isinstance(value, _REAL):
+        return lambda value, name: (True, np.float64(value))
+    if isinstance(value, types.Optional) and isinstance(value.type, _REAL):
+        return lambda value, name: (False, np.nan) if value is None else (True, value + 0.0)
+    return _refusing(name, "a number", value, (False, np.nan))
+
+
+@twin(_optional_real)
+def optional_real(value: Any, name: str) -> tuple[bool, float]:
+    """Whether a number was given, and that number or NaN."""
+    if value is None:
+        return False, np.nan
+    if np.ndim(value) != 0:
+        raise TypeError(_wrong_type(name, "a number", f"shape {np.shape(value)}"))
+    return True, float(real_numbers(value, name)[0])
+
+
+def _flat(value: Any, dtype: Any) -> Any:
+    if isinstance(value, types.Array) and value.dtype == dtype:
+        if value.layout == "C":
+            return lambda value, name: value if value.ndim == 1 else value.reshape(value.size)
+        return lambda value, name: value.copy().reshape(value.size)
+    return lambda value, name: np.asarray(value).astype(dtype).ravel()
+
+
+def _whole_numbers(value: Any, name: Any) -> Any:
+    if isinstance(element_type(value), _WHOLE):
+        return _flat(value, types.int64)
+    return _refusing(name, "whole numbers", value, np.zeros(0, np.int64))
+
+
+@twin(_whole_numbers)
+def whole_numbers(value: Any, name: str) -> np.ndarray:
+    """As a contiguous 1-D int64 array."""
+    array = as_array(value, name)
+    if array.dtype.kind not in "iu" and array.size:
+        raise TypeError(_wrong_type(name, "whole numbers", array.dtype))
+    return np.require(array, np.int64, "CAW").reshape(-1)
+
+
+def _real_numbers(value: Any, name: Any) -> Any:
+    if isinstance(element_type(value), _REAL):
+        return _flat(value, types.float64)
+    return _refusing(name, "real numbers", value, np.zeros(0))
+
+
+@twin(_real_numbers)
+def real_numbers(value: Any, name: str) -> np.ndarray:
+    """As a contiguous 1-D float64 array."""
+    array = as_array(value, name)
+    if number_kind(array.dtype) in (None, "c"):
+        raise TypeError(_wrong_type(name, "real numbers", array.dtype))
+    return np.require(array, np.float64, "CAW").reshape(-1)
+
+
+def _flags(value: Any, name: Any) -> Any:
+    if isinstance(element_type(value), types.Boolean):
+        return lambda value, name: np.ascontiguousarray(np.asarray(value)).ravel().view(np.uint8)
+    return _refusing(name, "bools", value, np.zeros(0, np.uint8))
+
+
+@twin(_flags)
+def flags(value: Any, name: str) -> np.ndarray:
+    """Bools, as a contiguous 1-D array of bytes."""
+    array = as_array(value, name)
+    if array.dtype != np.bool_:
+        raise TypeError(_wrong_type(name, "bools", array.dtype))
+    return array.ravel().view(np.uint8)
+
+
+def _shape_of(value: Any) -> Any:
+    if isinstance(value, types.Array):
+        return lambda value: value.shape
+    if isinstance(element_type(value), _REAL):
+        return lambda value: np.asarray(value).shape
+    return lambda value: ()
+
+
+@twin(_shape_of)
+def shape_of(value: Any) -> tuple[int, ...]:
+    return tuple(np.shape(value))
+
+
+@extending.intrinsic  # type: ignore[untyped-decorator]
+def _is_frozen(typing: Any, nest: Any) -> Any:
+    """Numba types the arrays in a global named tuple as writable, but they have no owner."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def frozen(value_type: Any, value: Any) -> Any:
+            found = ir.IntType(1)(0)
+            if isinstance(value_type, types.Array):
+                owner = context.make_array(value_type)(context, builder, value).meminfo
+                return cgutils.is_null(builder, owner)
+            if isinstance(value_type, types.BaseTuple):
+                for i, member in enumerate(value_type):
+                    found = builder.or_(found, frozen(member, builder.extract_value(value, i)))
+            return found
+
+        return frozen(nest, args[0])
+
+    return types.boolean(nest), lower
+
+
+def _check_not_frozen(value: Any, name: Any) -> Any:
+    if not isinstance(name, types.StringLiteral):
+        return None
+    message = _FROZEN.format(name.literal_value)
+
+    def check(value: Any, name: str) -> None:
+        if _is_frozen(value):
+            raise ValueError(message)
+
+    return check
+
+
+@twin(_check_not_frozen)
+def check_not_frozen(value: Any, name: str) -> None:
+    """Only nopython code freezes."""
+
+
+def _writable(value: Any, dtype: Any, name: Any) -> Any:
+    if not isinstance(name, types.StringLiteral):
+        return None
+    element, label = dtype.dtype, name.literal_value
+    if isinstance(value, types.Array) and value == types.Array(element, value.ndim, "C"):
+
+        def flatten(value: Any, dtype: Any, name: str) -> Any:
+            check_not_frozen(value, label)
+            return value.reshape(value.size)
+
+        return flatten
+    expected = f"a writable, C-contiguous {element} array (pass globals as arguments)"
+    message = _wrong_type(name, expected, value)
+
+    def refuse(value: Any, dtype: Any, name: str) -> Any:
+        if message:
+            raise TypeError(message)
+        return np.zeros(0, element)
+
+    return refuse
+
+
+@twin(_writable)
+def writable(value: Any, dtype: type, name: str) -> np.ndarray:
+    """A 1-D view of an array that a kernel may write to."""
+    expected = "a writable, C-contiguous {} array"
+    if not isinstance(value, np.ndarray) or value.dtype != dtype:
+        got = getattr(value, "dtype", type(value).__name__)
+        raise RefusedTypeError(_wrong_type(name, expected.format(dtype.__name__), got))
+    if not value.flags.carray:
+        got = "one that is read-only, strided or unaligned"
+        raise RefusedValueError(_wrong_type(name, expected.format(dtype.__name__), got))
+    return np.asarray(value).reshape(-1)

@@ -1,0 +1,47 @@
+"""The named tuple that nopython code samples into."""
+
+import collections
+import functools
+import keyword
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+from nbreplay._schema.nesting import Leaf
+
+_HALF_FLOATS = ("float16", "bfloat16")
+
+
+@functools.cache
+def _tuple_class(names: tuple[str, ...]) -> Any:
+    """One class for each list of names, so that Numba compiles once for equal buffers."""
+    return collections.namedtuple("Batch", names)
+
+
+def _names(leaves: tuple[Leaf, ...]) -> tuple[str, ...]:
+    labels: dict[str, str] = {}
+    for leaf in leaves:
+        name = "_".join(map(str, leaf.path))
+        is_plain = name.isidentifier() and name == unicodedata.normalize("NFKC", name)
+        if not is_plain or keyword.iskeyword(name) or name.startswith("_"):
+            raise ValueError(
+                f"{leaf.label}: make_batch expects an identifier that is no keyword and does not "
+                f"start with '_', got {name!r}"
+            )
+        if name in labels:
+            raise ValueError(f"{labels[name]} and {leaf.label}: both would be named {name!r}")
+        labels[name] = leaf.label
+    return tuple(labels)
+
+
+def make_batch(buffer: Any, batch_size: int | tuple[int, ...]) -> Any:
+    """Zeroed arrays for `sample` and `get`, as a named tuple. Call it from Python.
+
+    Nested names are joined with `_`, and 16-bit floats are shown as their uint16 bits.
+    """
+    if not hasattr(buffer, "_blank_batch"):
+        raise TypeError(f"buffer: expected a ReplayBuffer, got {type(buffer).__name__}")
+    leaves, arrays = buffer._blank_batch(batch_size)
+    shown = (a.view(np.uint16) if a.dtype.name in _HALF_FLOATS else a for a in arrays)
+    return _tuple_class(_names(leaves))(*shown)

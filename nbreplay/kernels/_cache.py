@@ -1,0 +1,90 @@
+"""The on-disk compile cache.
+
+Numba's own cache watches only the file that defines a function, ignores the bounds-check switch,
+and numbers its data files through an index that two starting processes can race on. Each of
+those can serve the wrong machine code, so entries here are named by all that decides them.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import caching, serialize
+
+_CHECKSUM_BYTES = 32
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()
+
+
+@functools.cache
+def _release_stamp() -> str:
+    """Changes whenever a kernel source or the compiler does."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    if not sources:
+        raise FileNotFoundError("the kernel sources are not on disk")
+    return _digest(repr((sources, numba.__version__, np.__version__)).encode()).hex()[:16]
+
+
+class _Entries:
+    """One checksummed file for each compiled signature of one function."""
+
+    def __init__(self, folder: Path, function: str) -> None:
+        self._folder = folder
+        self._function = function
+        self._stamp = _release_stamp()
+
+    def _path(self, key: object) -> Path:
+        variant = _digest(repr((key, bool(numba.config.BOUNDSCHECK))).encode()).hex()[:32]
+        return self._folder / f"{self._function}.{self._stamp}.{variant}.nbc"
+
+    def load(self, key: object) -> Any:
+        try:
+            content = self._path(key).read_bytes()
+        except OSError:
+            return None
+        checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        return pickle.loads(payload) if checksum == _digest(payload) else None
+
+    def save(self, key: object, compiled: object) -> None:
+        payload = serialize.dumps(compiled)
+        draft = self._folder / f"{uuid.uuid4().hex}.tmp"
+        try:
+            draft.write_bytes(_digest(payload) + payload)
+            os.replace(draft, self._path(key))
+        finally:
+            draft.unlink(missing_ok=True)
+        self.flush()
+
+    def flush(self) -> None:
+        """Removes what other releases left."""
+        for path in self._folder.glob(f"{self._function}.*.nbc"):
+            if self._stamp not in path.name:
+                path.unlink(missing_ok=True)
+
+
+class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        python = self._impl.filename_base.rpartition(".")[2]
+        name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}.{python}"
+        self._cache_file = _Entries(Path(self.cache_path), name)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # A full disk only costs the next start its compile.
+            super().save_overload(sig, data)
+
+
+def enable_cache(dispatcher: Any) -> None:
+    """Caches what `dispatcher` compiles, unless there is no folder to write to."""
+    with contextlib.suppress(RuntimeError, OSError):
+        dispatcher._cache = _KernelCache(dispatcher.py_func)

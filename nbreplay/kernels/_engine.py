@@ -1,0 +1,236 @@
+"""The operations of a buffer, for any view and any selector.
+
+The methods of `ReplayBuffer` and the nopython functions both end here. Whatever can be refused is
+refused before the first write.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbreplay.kernels import _selector, _view
+from nbreplay.kernels._items import (
+    DEAD,
+    Items,
+    append_item,
+    drop_oldest_item,
+    id_of,
+    ids_to_slots,
+    item_count,
+)
+from nbreplay.kernels._jit import helper, inline, refusal
+from nbreplay.kernels._memory import CHUNK, part, stack_array, store
+from nbreplay.kernels._refusals import RefusedKeyError, RefusedValueError, refuse_empty
+from nbreplay.kernels._ring import Ring, slot_of, span_bytes, write_leaves
+
+# A batch's targets are the view's leaves, then these two.
+ID_TARGET, WEIGHT_TARGET = -2, -1
+
+
+class Core(NamedTuple):
+    """Everything that a buffer remembers."""
+
+    ring: Ring
+    items: Items
+    view_state: Any  # Numba takes any attribute named `view` for numpy's method.
+    selector: Any
+    rng: np.ndarray
+    counters: np.ndarray  # One COUNTERS.
+
+
+class Incoming(NamedTuple):
+    """Steps on their way in: T for each of n streams, time first."""
+
+    sources: np.ndarray  # A SPAN for each leaf.
+    streams: np.ndarray  # n distinct streams.
+    priorities: np.ndarray  # T * n.
+    plan: np.ndarray  # T * n bytes of scratch.
+
+
+class Outgoing(NamedTuple):
+    """A batch on its way out."""
+
+    targets: np.ndarray  # A SPAN for each leaf.
+    slots: np.ndarray  # One for each item.
+    weights: np.ndarray  # One for each item, as float64.
+
+
+@refusal
+def _refuse_priority(priority: float, position: int, largest: float) -> None:
+    raise RefusedValueError(
+        "priority: expected finite numbers from 0 to {:.3g}, got {} at position {}",
+        largest,
+        priority,
+        position,
+    )
+
+
+@helper
+def _check_priorities(priorities: np.ndarray, largest: float) -> None:
+    for i in range(len(priorities)):
+        if not 0.0 <= priorities[i] <= largest:
+            _refuse_priority(priorities[i], i, largest)
+
+
+@helper
+def _follow(core: Core, stream: int, oldest: int, settled: int) -> None:
+    """Ends the items before row `oldest`, then starts the new ones before row `settled`."""
+    items = core.items
+    queue = items.queues[stream]
+    for row in range(queue.oldest, min(oldest, queue.settled)):
+        slot = slot_of(queue.rows, stream, row)
+        if items.alive[slot]:
+            drop_oldest_item(items, stream, slot)
+            _selector.on_death(core.selector, slot)
+    queue.oldest = max(queue.oldest, oldest)
+    for row in range(max(queue.settled, queue.oldest), settled):
+        slot = slot_of(queue.rows, stream, row)
+        if _view.starts_item(core.view_state, core.ring, stream, slot):
+            append_item(items, stream, slot)
+            _selector.on_birth(core.selector, stream, row, slot)
+    queue.settled = max(queue.settled, settled)
+
+
+@inline
+def plan_rows(core: Core, steps: Incoming) -> int:
+    """Checks the steps, and returns the most rows that one stream needs for them."""
+    n, most = len(steps.streams), 0
+    for j in range(n):
+        stream = steps.streams[j]
+        rows = _view.plan_steps(core.view_state, core.ring, stream, steps.sources, j, n, steps.plan)
+        most = max(most, rows)
+    return most
+
+
+@inline
+def add_steps(core: Core, steps: Incoming, with_priorities: bool) -> bool:
+    """Returns whether some of these steps have already been pushed out by the others."""
+    if with_priorities:
+        _check_priorities(steps.priorities, _selector.largest_priority(core.selector))
+    overflows = plan_rows(core, steps) > core.ring.geometry[0].rows
+    counters, j = core.counters[0], 0
+    for step in range(len(steps.plan)):
+        stream, how = steps.streams[j], int(steps.plan[step])
+        row = _view.write_step(core.view_state, core.ring, counters, stream, steps.sources, step, how)
+        if row != _view.NO_ROW:
+            priority = steps.priorities[step] if with_priorities else np.nan
+            _selector.on_row(core.selector, stream, row, priority)
+            oldest, settled = _view.item_rows(core.view_state, core.ring, stream)
+            _follow(core, stream, oldest, settled)
+            counters.inserts += 1
+        j = j + 1 if j + 1 < len(steps.streams) else 0
+    _selector.commit(core.selector)
+    return overflows
+
+
+@inline
+def end_episode(core: Core, stream: int) -> None:
+    _view.close_episode(core.view_state, core.ring, core.counters[0], stream)
+    oldest, settled = _view.item_rows(core.view_state, core.ring, stream)
+    _follow(core, stream, oldest, settled)
+    _selector.commit(core.selector)
+
+
+@inline
+def clear(core: Core) -> None:
+    for stream in range(len(core.ring.written)):
+        _view.forget_episode(core.view_state, stream)
+        _follow(core, stream, core.ring.written[stream], core.ring.written[stream])
+    _selector.commit(core.selector)
+
+
+@inline
+def draw(core: Core, batch: Outgoing, batch_size: int, beta: float) -> None:
+    """Fills the slots and weights with independent batches of `batch_size` items."""
+    if item_count(core.items) <= 0:
+        refuse_empty()
+    for first in range(0, len(batch.slots), batch_size):
+        slots = part(batch.slots, first, batch_size)
+        weights = part(batch.weights, first, batch_size)
+        _selector.draw_items(core.selector, core.items, core.rng, slots, weights, beta)
+    _selector.on_drawn(core.selector, batch.slots)
+    _selector.commit(core.selector)
+    core.counters[0].samples += len(batch.slots)
+
+
+@refusal
+def _refuse_dead(item_id: int) -> None:
+    raise RefusedKeyError(
+        "id {} names no item: it was overwritten or cleared, or no complete item starts there",
+        item_id,
+    )
+
+
+@inline
+def choose(core: Core, ids: np.ndarray, batch: Outgoing) -> None:
+    """`draw`, for the items that the caller names."""
+    ids_to_slots(core.items, core.ring.written, ids, batch.slots)
+    for i in range(len(ids)):
+        if batch.slots[i] == DEAD:
+            _refuse_dead(ids[i])
+        batch.weights[i] = 1.0
+
+
+@helper
+def gather(core: Core, batch: Outgoing, first: int, stop: int, n_step: int, gamma: float) -> None:
+    """Builds items `first` to `stop` of a batch that was drawn or chosen."""
+    for item in range(first, stop, CHUNK):
+        slots = part(batch.slots, item, min(CHUNK, stop - item))
+        _view.gather_items(core.view_state, core.ring, slots, batch.targets, item, n_step, gamma)
+    ids = span_bytes(batch.targets[ID_TARGET])
+    if len(ids):
+        for item in range(first, stop):
+            store(ids, 8 * item, np.int64(id_of(core.items, batch.slots[item])))
+    weights = span_bytes(batch.targets[WEIGHT_TARGET])
+    if len(weights):
+        for item in range(first, stop):
+            store(weights, 4 * item, np.float32(batch.weights[item]))
+
+
+@inline
+def update_priorities(core: Core, ids: np.ndarray, priorities: np.ndarray) -> int:
+    _check_priorities(priorities, _selector.largest_priority(core.selector))
+    scratch = stack_array(CHUNK, np.int64)
+    # The first chunk's ids are checked as it is applied, and so before any write, too.
+    for first in range(CHUNK, len(ids), CHUNK):
+        later = part(ids, first, min(CHUNK, len(ids) - first))
+        ids_to_slots(core.items, core.ring.written, later, scratch)
+    live = 0
+    for first in range(0, len(ids), CHUNK):
+        count = min(CHUNK, len(ids) - first)
+        slots = part(scratch, 0, count)
+        live += ids_to_slots(core.items, core.ring.written, part(ids, first, count), slots)
+        _selector.set_priorities(core.selector, slots, part(priorities, first, count))
+    _selector.commit(core.selector)
+    core.counters[0].dropped_updates += len(ids) - live
+    return live
+
+
+@inline
+def update_leaves(core: Core, ids: np.ndarray, sources: np.ndarray, slots: np.ndarray) -> int:
+    live = ids_to_slots(core.items, core.ring.written, ids, slots)
+    for leaf in range(len(sources)):
+        if sources[leaf].length:
+            for i in range(len(slots)):
+                if slots[i] != DEAD:
+                    write_leaves(core.ring, slots[i], sources, i, leaf, leaf + 1)
+    return live
+
+
+@inline
+def probabilities(core: Core, ids: np.ndarray, slots: np.ndarray, chances: np.ndarray) -> None:
+    ids_to_slots(core.items, core.ring.written, ids, slots)
+    for i in range(len(ids)):
+        dead = slots[i] == DEAD
+        chances[i] = 0.0 if dead else _selector.draw_chance(core.selector, core.items, slots[i])
+
+
+@inline
+def list_ids(core: Core, ids: np.ndarray) -> None:
+    """The ids of all items, stream by stream."""
+    items, filled = core.items, 0
+    for stream in range(len(items.queues)):
+        queue = items.queues[stream]
+        for place in range(queue.front, queue.front + min(queue.count, len(ids) - filled)):
+            ids[filled] = id_of(items, int(items.order[slot_of(queue.rows, stream, place)]))
+            filled += 1

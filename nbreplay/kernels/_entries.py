@@ -1,0 +1,84 @@
+"""The kernels that `ReplayBuffer` calls: the engine's operations, on pinned arguments.
+
+`core` is a pinned `Core`, `steps` an `Incoming`, and `batch` an `Outgoing`.
+"""
+
+import numpy as np
+
+from nbreplay.kernels import _engine, _selector, _view
+from nbreplay.kernels._jit import kernel, nogil_kernel
+from nbreplay.kernels._pinned import Pinned, unpin
+
+
+@kernel
+def add(pinned: Pinned, steps: Pinned, with_priorities: bool) -> int:
+    """Returns the notices that the user should now be warned of."""
+    core = unpin(pinned)
+    overflowed = _engine.add_steps(core, unpin(steps), with_priorities)
+    counters = core.counters[0]
+    news = counters.noticed & ~counters.warned
+    counters.warned |= news
+    return news | (_view.OVERFLOWED if overflowed else 0)
+
+
+@kernel
+def count_rows(core: Pinned, steps: Pinned) -> int:
+    return _engine.plan_rows(unpin(core), unpin(steps))
+
+
+@kernel
+def end_episodes(core: Pinned, streams: np.ndarray) -> None:
+    for stream in streams:
+        _engine.end_episode(unpin(core), stream)
+
+
+@kernel
+def clear(core: Pinned) -> None:
+    _engine.clear(unpin(core))
+
+
+@kernel
+def draw(core: Pinned, batch: Pinned, batch_size: int, beta: float) -> None:
+    _engine.draw(unpin(core), unpin(batch), batch_size, beta)
+
+
+@kernel
+def choose(core: Pinned, ids: np.ndarray, batch: Pinned) -> None:
+    _engine.choose(unpin(core), ids, unpin(batch))
+
+
+@kernel
+def gather(core: Pinned, batch: Pinned, first: int, stop: int, n_step: int, gamma: float) -> None:
+    _engine.gather(unpin(core), unpin(batch), first, stop, n_step, gamma)
+
+
+@nogil_kernel
+def gather_without_gil(
+    core: Pinned, batch: Pinned, first: int, stop: int, n_step: int, gamma: float
+) -> None:
+    _engine.gather(unpin(core), unpin(batch), first, stop, n_step, gamma)
+
+
+@kernel
+def update_priorities(core: Pinned, ids: np.ndarray, priorities: np.ndarray) -> int:
+    return _engine.update_priorities(unpin(core), ids, priorities)
+
+
+@kernel
+def reset_max_priority(core: Pinned) -> None:
+    _selector.lower_max_priority(unpin(core).selector)
+
+
+@kernel
+def update_leaves(core: Pinned, ids: np.ndarray, sources: np.ndarray, slots: np.ndarray) -> int:
+    return _engine.update_leaves(unpin(core), ids, sources, slots)
+
+
+@kernel
+def probabilities(core: Pinned, ids: np.ndarray, slots: np.ndarray, chances: np.ndarray) -> None:
+    _engine.probabilities(unpin(core), ids, slots, chances)
+
+
+@kernel
+def list_ids(core: Pinned, ids: np.ndarray) -> None:
+    _engine.list_ids(unpin(core), ids)

@@ -1,0 +1,44 @@
+"""The smallest positive leaf of a sum tree, kept in a second tree over the same leaves.
+
+`floors` mirrors the sum tree's upper levels: each entry is the smallest positive leaf under it,
+or 0 where there is none.
+"""
+
+import numpy as np
+
+from nbreplay.kernels._jit import helper, inline
+from nbreplay.kernels._tree import CAPACITY, LEAVES, level_length, tree_length
+from nbreplay.kernels._tree_node import FANOUT, FANOUT_BITS
+
+
+def floors_length(capacity: int) -> int:
+    return tree_length(capacity) - LEAVES - level_length(capacity, 0)
+
+
+@inline
+def _node_floor(values: np.ndarray, at: int) -> float:
+    floor = np.inf
+    for child in range(at, at + FANOUT):
+        floor = min(floor, values[child] if values[child] > 0.0 else np.inf)
+    return floor if floor < np.inf else 0.0
+
+
+@helper
+def refresh_floors(floors: np.ndarray, tree: np.ndarray, leaves: np.ndarray) -> None:
+    capacity = int(tree[CAPACITY])
+    for leaf in leaves:
+        node = leaf >> FANOUT_BITS
+        floor = _node_floor(tree, LEAVES + node * FANOUT)
+        level, start = 1, 0
+        while start < len(floors) and floors[start + node] != floor:
+            floors[start + node] = floor
+            node >>= FANOUT_BITS
+            floor = _node_floor(floors, start + node * FANOUT)
+            level, start = level + 1, start + level_length(capacity, level)
+
+
+@helper
+def smallest_mass(floors: np.ndarray, tree: np.ndarray) -> float:
+    if len(floors) == 0:
+        return _node_floor(tree, LEAVES)
+    return _node_floor(floors, len(floors) - FANOUT)

@@ -1,0 +1,82 @@
+"""Frames into stacks, and stacks into frames.
+
+A stack is its frames one after another, or, on the last axis, interleaved in *units*: the bytes
+of one frame that stay together. A stack on the first axis is the case where a unit is a frame.
+"""
+
+import numpy as np
+
+from nbreplay.kernels._jit import helper, inline
+from nbreplay.kernels._memory import copy_bytes, copy_few_bytes, part, zero_bytes
+from nbreplay.kernels._ring import slot_after
+
+MAX_FRAME_STACK = 1024
+
+# Four byte-sized frames on the last axis, as Atari agents use, get loops that vectorise.
+_QUAD = 4
+
+
+@inline
+def frames_behind(
+    marks: np.ndarray, first_mark: int, start: int, rows: int, slot: int, frames: int
+) -> int:
+    """How many of the `frames - 1` slots before `slot` are of its episode."""
+    behind = 0
+    while behind < frames - 1 and not marks[slot_after(start, rows, slot, -behind)] & first_mark:
+        behind += 1
+    return behind
+
+
+@helper
+def _interleave_quad(
+    stack: np.ndarray, a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray
+) -> None:
+    for i in range(len(a)):
+        quad = part(stack, _QUAD * i, _QUAD)
+        quad[0], quad[1], quad[2], quad[3] = a[i], b[i], c[i], d[i]
+
+
+@helper
+def build_stack(
+    stack: np.ndarray,
+    column: np.ndarray,
+    stride: int,
+    unit: int,
+    start: int,
+    rows: int,
+    slot: int,
+    behind: int,
+    frames: int,
+    repeat: bool,
+) -> None:
+    """Fills `stack` with the frames up to `slot`, oldest first, padding those before `behind`."""
+    width = len(stack) // frames
+    if frames == _QUAD and unit == 1 and behind == _QUAD - 1:
+        _interleave_quad(
+            stack,
+            part(column, slot_after(start, rows, slot, -3) * stride, width),
+            part(column, slot_after(start, rows, slot, -2) * stride, width),
+            part(column, slot_after(start, rows, slot, -1) * stride, width),
+            part(column, slot * stride, width),
+        )
+        return
+    if behind < frames - 1 and not repeat:
+        zero_bytes(stack, 0, len(stack))
+    for place in range(0 if repeat else frames - 1 - behind, frames):
+        at = slot_after(start, rows, slot, -min(frames - 1 - place, behind)) * stride
+        for offset in range(0, width, unit):
+            copy_few_bytes(stack, offset * frames + place * unit, column, at + offset, unit)
+
+
+@helper
+def separate_frames(stack: np.ndarray, unit: int, frames: int, out: np.ndarray) -> None:
+    """Writes an interleaved stack's frames to `out`, one after another."""
+    width = len(stack) // frames
+    for place in range(frames if width else 0):
+        frame = part(out, place * width, width)
+        if frames == _QUAD and unit == 1:
+            for i in range(width):
+                frame[i] = part(stack, _QUAD * i + place, 1)[0]
+        else:
+            for offset in range(0, width, unit):
+                copy_bytes(frame, offset, stack, offset * frames + place * unit, unit)

@@ -1,0 +1,131 @@
+"""The items that exist: what a view reports, and what a selector draws from.
+
+An item is known by the slot of the row where it starts. Within a stream, items come to exist in
+row order and die in row order, so each stream keeps them in a queue.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nbreplay.kernels._jit import helper, inline, refusal
+from nbreplay.kernels._memory import prefetch, record
+from nbreplay.kernels._refusals import RefusedKeyError
+from nbreplay.kernels._ring import slot_of
+
+DEAD = -1  # In place of a slot.
+
+QUEUE = record(
+    rows=np.int64,  # The length of the stream's ring.
+    oldest=np.int64,  # No item starts before this row.
+    settled=np.int64,  # Whether an item starts at a row is known for the rows before this one.
+    front=np.int64,  # Where the oldest item is, in the stream's part of `order`.
+    count=np.int64,
+)
+
+
+class Items(NamedTuple):
+    queues: np.ndarray  # A QUEUE for each stream.
+    order: np.ndarray  # The queues' contents: slots, as uint32.
+    alive: np.ndarray  # A bool for each slot.
+    counts: np.ndarray  # A Fenwick tree of the queues' counts; the last entry is their total.
+
+
+def counts_length(streams: int) -> int:
+    return (1 << (streams - 1).bit_length()) + 1
+
+
+@inline
+def item_count(items: Items) -> int:
+    return items.counts[len(items.counts) - 1]
+
+
+@inline
+def _recount(items: Items, stream: int, change: int) -> None:
+    items.queues[stream].count += change
+    node = stream + 1
+    while node < len(items.counts):
+        items.counts[node] += change
+        node += node & -node
+
+
+@inline
+def append_item(items: Items, stream: int, slot: int) -> None:
+    queue = items.queues[stream]
+    items.order[slot_of(queue.rows, stream, queue.front + queue.count)] = slot
+    items.alive[slot] = True
+    _recount(items, stream, 1)
+
+
+@inline
+def drop_oldest_item(items: Items, stream: int, slot: int) -> None:
+    queue = items.queues[stream]
+    following = queue.front + 1
+    queue.front = following if following < queue.rows else 0
+    items.alive[slot] = False
+    _recount(items, stream, -1)
+
+
+@helper
+def ranks_to_slots(items: Items, ranks: np.ndarray) -> None:
+    """Replaces each rank among all items (by stream, then oldest first) with the item's slot."""
+    last_stream = len(items.queues) - 1
+    for i in range(len(ranks)):
+        rank, stream = ranks[i], 0
+        stride = (len(items.counts) - 1) >> 1
+        while stride:
+            before = items.counts[stream + stride]
+            passed = before <= rank
+            rank -= before * passed
+            stream += stride * passed
+            stride >>= 1
+        # The bounds hold by themselves unless nopython callers race on one buffer.
+        stream = min(stream, last_stream)
+        queue = items.queues[stream]
+        place = queue.front + max(0, min(rank, queue.rows - 1))
+        ranks[i] = stream * queue.rows + (place if place < queue.rows else place - queue.rows)
+        prefetch(items.order, ranks[i])
+    for i in range(len(ranks)):
+        ranks[i] = items.order[ranks[i]]
+
+
+@inline
+def id_of(items: Items, slot: int) -> int:
+    rows = items.queues[0].rows
+    stream = int(np.uint64(slot) // np.uint64(rows))
+    oldest = items.queues[stream].oldest
+    ahead = slot - slot_of(rows, stream, oldest)
+    return (oldest + (ahead if ahead >= 0 else ahead + rows)) * len(items.queues) + stream
+
+
+@refusal
+def _refuse_unissued(item_id: int) -> None:
+    raise RefusedKeyError("id {} is negative or past its stream's newest row", item_id)
+
+
+@helper
+def ids_to_slots(items: Items, written: np.ndarray, ids: np.ndarray, slots: np.ndarray) -> int:
+    """Finds each item's slot, or DEAD, and returns how many are live."""
+    streams = len(items.queues)
+    live = 0
+    for i in range(len(ids)):
+        item_id = ids[i]
+        row = int(np.uint64(max(item_id, 0)) // np.uint64(streams))
+        stream = max(item_id, 0) - row * streams
+        if item_id < 0 or row >= written[stream]:
+            _refuse_unissued(item_id)
+        queue = items.queues[stream]
+        slot = slot_of(queue.rows, stream, row)
+        exists = (queue.oldest <= row) & (row < queue.settled) & items.alive[slot]
+        slots[i] = slot if exists else DEAD
+        live += exists
+    return live
+
+
+@helper
+def outgrew_int32(written: np.ndarray) -> bool:
+    """Whether some id has been given out that an int32 would have wrapped."""
+    for stream in range(len(written)):
+        if (written[stream] - 1) * len(written) + stream >= 2**31:
+            return True
+    return False

@@ -1,0 +1,167 @@
+"""The compile policy: the only place that says how a function becomes machine code.
+
+| decorator   | called from         | for                                                   |
+|-------------|---------------------|-------------------------------------------------------|
+| `kernel`    | Python and nopython | an operation; cached on disk                          |
+| `helper`    | nopython            | a part of one                                         |
+| `interface` | nopython            | a helper chosen by the class of its first argument    |
+| `native`    | nopython            | LLVM IR, with a Python body for when the JIT is off   |
+| `public`    | Python and nopython | a thin front of a kernel, compiled into the caller    |
+| `twin`      | Python and nopython | a conversion with one body for each side              |
+
+Kernels and helpers borrow their arrays and never allocate, so they are compiled without Numba's
+reference counting, which otherwise stays in any loop that can raise.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba import extending, types
+from numba.core.typing import templates
+
+from nbreplay.kernels._cache import enable_cache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+JIT_ENABLED = not numba.config.DISABLE_JIT
+BOUNDS_CHECKED = bool(numba.config.BOUNDSCHECK)
+
+# Numba lets a callee inherit unset options, and a user's fastmath would remove our NaN checks.
+_OPTIONS = {"error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
+
+
+def _compiled(
+    function: Callable[..., Any], *, allocates: bool = False, inline: bool = False, **options: bool
+) -> Any:
+    return numba.njit(_nrt=allocates, forceinline=inline, **_OPTIONS, **options)(function)
+
+
+def _route(front: Callable[..., Any], choose: Callable[[Any], Any]) -> None:
+    """Makes nopython calls of `front` run the dispatcher `choose(argument types)`.
+
+    Calling a dispatcher directly would compile it again for each literal argument.
+    """
+
+    def resolve(argument_types: Any) -> Any:
+        plain = tuple(types.unliteral(argument) for argument in argument_types)
+        dispatcher = choose(plain)
+        dispatcher.compile(plain)
+        return dispatcher.overloads[plain]
+
+    class Template(templates.AbstractTemplate):  # type: ignore[misc]
+        key = staticmethod(front)
+
+        def generic(self, argument_types: Any, keywords: Any) -> Any:
+            return None if keywords else resolve(argument_types).signature
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        callee = resolve(signature.args)
+        context.add_linking_libs([callee.library])
+        return context.call_internal(builder, callee.fndesc, callee.signature, arguments)
+
+    templates.infer_global(front, types.Function(Template))
+    extending.lower_builtin(front, types.VarArg(types.Any))(lower)
+
+
+def _kernel(function: Function, **options: bool) -> Function:
+    if not JIT_ENABLED:
+        # Machine arithmetic wraps and overflows in silence.
+        return cast(Function, np.errstate(all="ignore")(function))
+    dispatcher = _compiled(function, **options)
+    enable_cache(dispatcher)
+    return cast(Function, dispatcher)
+
+
+def kernel(function: Function) -> Function:
+    return _kernel(function)
+
+
+def nogil_kernel(function: Function) -> Function:
+    """For large copies only: getting the GIL back can take a whole switch interval."""
+    return _kernel(function, nogil=True)
+
+
+def _helper(function: Function, **options: bool) -> Function:
+    if JIT_ENABLED:
+        dispatcher = _compiled(function, no_cpython_wrapper=True, **options)
+        _route(function, lambda _: dispatcher)
+    return function
+
+
+def helper(function: Function) -> Function:
+    return _helper(function)
+
+
+def inline(function: Function) -> Function:
+    """A helper for inner loops."""
+    return _helper(function, inline=True)
+
+
+def viewer(function: Function) -> Function:
+    """A helper that returns a borrowed part of an array. Numba allows that only with counting."""
+    return _helper(function, allocates=True, inline=True)
+
+
+def refusal(function: Function) -> Function:
+    """A helper that raises an error holding run-time values, which takes an allocation."""
+    return _helper(function, allocates=True)
+
+
+_IMPLEMENTATIONS: dict[Callable[..., Any], dict[type, Any]] = {}
+
+
+def interface(default: Function) -> Function:
+    """Like `functools.singledispatch` on named tuples, resolved at compile time."""
+    by_class: dict[type, Any] = {}
+
+    @functools.wraps(default)
+    def front(first: Any, *rest: Any) -> Any:
+        return by_class.get(type(first), by_class[object])(first, *rest)
+
+    _IMPLEMENTATIONS[front] = by_class
+    implements(front, object)(default)
+    if JIT_ENABLED:
+        _route(front, lambda given: by_class.get(given[0].instance_class, by_class[object]))
+    return cast(Function, front)
+
+
+def implements(front: Callable[..., Any], state_class: type) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        compiled = _compiled(function, no_cpython_wrapper=True, inline=True)
+        _IMPLEMENTATIONS[front][state_class] = compiled
+        return function
+
+    return register
+
+
+def native(definition: Callable[..., Any]) -> Callable[[Function], Function]:
+    """`definition` is what `numba.extending.intrinsic` takes."""
+
+    def choose(python_body: Function) -> Function:
+        if not JIT_ENABLED:
+            return python_body
+        return cast(Function, extending.intrinsic(prefer_literal=True)(definition))
+
+    return choose
+
+
+def twin(definition: Callable[..., Any]) -> Callable[[Function], Function]:
+    """`definition` is what `numba.extending.overload` takes."""
+
+    def register(python_body: Function) -> Function:
+        options = {**_OPTIONS, "_nrt": True, "forceinline": False}
+        extending.overload(python_body, jit_options=options, strict=False)(definition)
+        return python_body
+
+    return register
+
+
+def public(function: Function) -> Function:
+    @functools.wraps(function)
+    def definition(*argument_types: Any, **keyword_types: Any) -> Function:
+        return function
+
+    return twin(definition)(function)

@@ -1,0 +1,217 @@
+"""The kernels of the `Prioritized` selector.
+
+A live item's leaf holds its mass, (priority + eps) ** alpha, and every other leaf holds 0.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nbreplay.kernels import _selector
+from nbreplay.kernels._floors import refresh_floors, smallest_mass
+from nbreplay.kernels._items import DEAD, Items, item_count
+from nbreplay.kernels._jit import helper, implements, inline
+from nbreplay.kernels._memory import part, prefetch, record
+from nbreplay.kernels._power import power
+from nbreplay.kernels._rng import fraction, reserve
+from nbreplay.kernels._tree import CAPACITY, LEAVES, find_leaves, refresh_ancestors, total_mass
+from nbreplay.kernels._uniform import draw_evenly
+
+# Stands for an infinite priority. Added to it, any sum of finite masses is rounded away, so a
+# total is an exact count of such items and one tree serves both kinds.
+INFINITE_MASS = 2.0**990
+
+BY_BATCH, BY_BUFFER, NOT_NORMALIZED = range(3)
+
+SETTINGS = record(
+    alpha=np.float64,
+    beta=np.float64,
+    eps=np.float64,
+    largest_priority=np.float64,
+    normalize=np.int64,
+    pending_rows=np.int64,  # A power of two.
+    follows_max=np.bool_,
+    stratified=np.bool_,
+    zero_on_sample=np.bool_,
+)
+PROGRESS = record(initial_mass=np.float64, stale_count=np.int64)
+
+
+class PrioritizedState(NamedTuple):
+    settings: np.ndarray  # One SETTINGS.
+    progress: np.ndarray  # One PROGRESS.
+    tree: np.ndarray
+    floors: np.ndarray  # Only kept for BY_BUFFER.
+    pending: np.ndarray  # The masses of each stream's newest rows, until their items exist.
+    stale: np.ndarray  # Leaves whose ancestors are out of date. None are, between operations.
+
+
+@inline
+def mass_of(priority: float, alpha: float, eps: float) -> float:
+    return power(priority + eps, alpha)
+
+
+@helper
+def _refresh(selector: PrioritizedState) -> None:
+    progress = selector.progress[0]
+    leaves = part(selector.stale, 0, progress.stale_count)
+    if selector.settings[0].normalize == BY_BUFFER:
+        refresh_floors(selector.floors, selector.tree, leaves)
+    refresh_ancestors(selector.tree, leaves)
+    progress.stale_count = 0
+
+
+@inline
+def _set_mass(selector: PrioritizedState, slot: int, mass: float) -> None:
+    progress = selector.progress[0]
+    count = progress.stale_count
+    if count == len(selector.stale):
+        _refresh(selector)
+        count = 0
+    selector.tree[LEAVES + slot] = mass
+    selector.stale[count] = slot
+    progress.stale_count = count + 1
+
+
+@inline
+def _given_mass(selector: PrioritizedState, priority: float) -> float:
+    settings, progress = selector.settings[0], selector.progress[0]
+    mass = mass_of(priority, settings.alpha, settings.eps)
+    if settings.follows_max and mass > progress.initial_mass:
+        progress.initial_mass = mass
+    return mass
+
+
+@inline
+def _pending_index(selector: PrioritizedState, stream: int, row: int) -> int:
+    rows = selector.settings[0].pending_rows
+    return stream * rows + (row & (rows - 1))
+
+
+@implements(_selector.largest_priority, PrioritizedState)
+def _largest_priority(selector: PrioritizedState) -> float:
+    return selector.settings[0].largest_priority
+
+
+@implements(_selector.on_row, PrioritizedState)
+def _on_row(selector: PrioritizedState, stream: int, row: int, priority: float) -> None:
+    mass = selector.progress[0].initial_mass
+    if priority >= 0.0:
+        mass = _given_mass(selector, priority)
+    selector.pending[_pending_index(selector, stream, row)] = mass
+
+
+@implements(_selector.on_birth, PrioritizedState)
+def _on_birth(selector: PrioritizedState, stream: int, row: int, slot: int) -> None:
+    _set_mass(selector, slot, selector.pending[_pending_index(selector, stream, row)])
+
+
+@implements(_selector.on_death, PrioritizedState)
+def _on_death(selector: PrioritizedState, slot: int) -> None:
+    _set_mass(selector, slot, 0.0)
+
+
+@implements(_selector.on_drawn, PrioritizedState)
+def _on_drawn(selector: PrioritizedState, slots: np.ndarray) -> None:
+    if selector.settings[0].zero_on_sample:
+        for slot in slots:
+            _set_mass(selector, slot, 0.0)
+
+
+@implements(_selector.set_priorities, PrioritizedState)
+def _set_priorities(selector: PrioritizedState, slots: np.ndarray, priorities: np.ndarray) -> None:
+    for slot in slots:
+        prefetch(selector.tree, LEAVES + slot)
+    for i in range(len(slots)):
+        if slots[i] != DEAD:
+            _set_mass(selector, slots[i], _given_mass(selector, priorities[i]))
+
+
+@implements(_selector.commit, PrioritizedState)
+def _commit(selector: PrioritizedState) -> None:
+    if selector.progress[0].stale_count:
+        _refresh(selector)
+
+
+@implements(_selector.lower_max_priority, PrioritizedState)
+def _lower_max_priority(selector: PrioritizedState) -> None:
+    settings = selector.settings[0]
+    if settings.follows_max:
+        largest = mass_of(1.0, settings.alpha, settings.eps)
+        for mass in part(selector.tree, LEAVES, int(selector.tree[CAPACITY])):
+            largest = max(largest, mass)
+        selector.progress[0].initial_mass = largest
+
+
+@helper
+def _spread(rng: np.ndarray, points: np.ndarray, stratified: bool) -> None:
+    """Fractions that are independent, or one in each of as many equal strata, shuffled."""
+    count = len(points)
+    numbers = reserve(rng, 2 * count)
+    for i in range(count):
+        points[i] = fraction(numbers, i)
+    if stratified:
+        width = 1.0 / count
+        for i in range(count):
+            point = (i + points[i]) * width
+            other = int(fraction(numbers, count + i) * (i + 1))
+            points[i] = points[other]
+            points[other] = point
+
+
+@helper
+def _weigh(
+    selector: PrioritizedState, count: int, slots: np.ndarray, weights: np.ndarray, beta: float
+) -> None:
+    """(N * P) ** -beta over a normaliser is (reference mass / mass) ** beta."""
+    tree, normalize = selector.tree, selector.settings[0].normalize
+    reference = np.inf
+    for i in range(len(slots)):
+        weights[i] = tree[LEAVES + slots[i]]
+        reference = min(reference, weights[i])
+    if normalize == BY_BUFFER:
+        reference = smallest_mass(selector.floors, tree)
+    elif normalize == NOT_NORMALIZED:
+        reference = total_mass(tree) / count
+    for i in range(len(slots)):
+        weights[i] = power(reference / weights[i], beta)
+
+
+@implements(_selector.draw_items, PrioritizedState)
+def _draw_items(
+    selector: PrioritizedState,
+    items: Items,
+    rng: np.ndarray,
+    slots: np.ndarray,
+    weights: np.ndarray,
+    beta: float,
+) -> None:
+    settings, total = selector.settings[0], total_mass(selector.tree)
+    if total == 0.0:
+        draw_evenly(items, rng, slots, weights)
+        return
+    points = weights
+    _spread(rng, points, settings.stratified)
+    infinite_items = total // INFINITE_MASS
+    if infinite_items:
+        # The middle of an infinite item's interval is far from every finite item.
+        for i in range(len(points)):
+            rank = min(np.floor(points[i] * infinite_items), infinite_items - 1.0)
+            points[i] = (rank + 0.5) * INFINITE_MASS
+    else:
+        for i in range(len(points)):
+            points[i] *= total
+    find_leaves(selector.tree, points, slots)
+    if infinite_items:
+        beta = 0.0
+    elif not beta >= 0.0:
+        beta = settings.beta
+    _weigh(selector, item_count(items), slots, weights, beta)
+
+
+@implements(_selector.draw_chance, PrioritizedState)
+def _draw_chance(selector: PrioritizedState, items: Items, slot: int) -> float:
+    mass, total = selector.tree[LEAVES + slot], total_mass(selector.tree)
+    if total == 0.0:
+        return 1.0 / item_count(items)
+    return 0.0 if mass < INFINITE_MASS <= total else mass / total

@@ -1,0 +1,51 @@
+"""Errors that kernels raise. Nopython code cannot format numbers cheaply, so the error does."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from nbreplay._errors import EmptyBufferError
+from nbreplay.kernels._jit import refusal
+
+
+def encode_texts(texts: list[str]) -> np.ndarray:
+    """Texts as an array that a kernel can hold, and put into an error followed by an index."""
+    return np.frombuffer(json.dumps(texts).encode(), np.uint8).copy()
+
+
+def _shown(values: Iterator[Any]) -> Iterator[object]:
+    for value in values:
+        if not isinstance(value, np.ndarray):
+            yield value
+        elif value.dtype == np.uint8:
+            yield json.loads(value.tobytes())[next(values)]
+        else:
+            yield tuple(value.tolist())  # A shape.
+
+
+def _message(template: str, *values: object) -> str:
+    if not values:  # Already formatted, as when the error is unpickled.
+        return template
+    return template.format(*_shown(iter(values)))
+
+
+class RefusedValueError(ValueError):
+    def __init__(self, template: str, *values: object) -> None:
+        super().__init__(_message(template, *values))
+
+
+class RefusedTypeError(TypeError):
+    def __init__(self, template: str, *values: object) -> None:
+        super().__init__(_message(template, *values))
+
+
+class RefusedKeyError(KeyError):
+    def __init__(self, template: str, *values: object) -> None:
+        super().__init__(_message(template, *values))
+
+
+@refusal
+def refuse_empty() -> None:
+    raise EmptyBufferError("nothing to sample: the buffer holds no item yet")

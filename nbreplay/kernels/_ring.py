@@ -1,0 +1,92 @@
+"""Rows of bytes, in one ring for each stream.
+
+A *row* is a stream's running number for what it stored. Its *slot* is where it lives:
+`stream * rows + row % rows`, so neighbours in a stream are neighbours in memory. Leaf `i` of a
+slot is `columns[i].width` bytes at `columns[i].start + slot * columns[i].stride`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbreplay.kernels._jit import helper, inline, viewer
+from nbreplay.kernels._memory import (
+    CACHE_LINE,
+    bytes_at,
+    copy_few_bytes,
+    prefetch,
+    record,
+)
+
+GEOMETRY = record(rows=np.int64, packed_width=np.int64)
+COLUMN = record(start=np.int64, stride=np.int64, width=np.int64)
+# Where one leaf of a caller's steps, or of a batch, lies. A length of 0 leaves the leaf out.
+SPAN = record(address=np.int64, length=np.int64)
+
+
+class Ring(NamedTuple):
+    geometry: np.ndarray  # One GEOMETRY. Small leaves share a packed row, at the start of `data`.
+    columns: np.ndarray  # A COLUMN for each leaf.
+    written: np.ndarray  # The number of rows that each stream has ever stored.
+    data: np.ndarray
+
+
+@viewer
+def span_bytes(span: Any) -> np.ndarray:
+    return bytes_at(span.address, span.length)
+
+
+@inline
+def slot_of(rows: int, stream: int, row: int) -> int:
+    return stream * rows + int(np.uint64(row) % np.uint64(rows))
+
+
+@inline
+def ring_start(rows: int, slot: int) -> int:
+    """The first slot of the ring that holds `slot`."""
+    return slot - int(np.uint64(slot) % np.uint64(rows))
+
+
+@inline
+def slot_after(start: int, rows: int, slot: int, distance: int) -> int:
+    """`distance` may be negative, and is at most one lap."""
+    slot += distance
+    if slot >= start + rows:
+        return slot - rows
+    return slot + rows if slot < start else slot
+
+
+@helper
+def prefetch_rows(ring: Ring, slots: np.ndarray) -> None:
+    width = ring.geometry[0].packed_width
+    for slot in slots:
+        for offset in range(0, width, CACHE_LINE):
+            prefetch(ring.data, slot * width + offset)
+        prefetch(ring.data, slot * width + width - 1)
+
+
+@helper
+def write_leaves(
+    ring: Ring, slot: int, sources: np.ndarray, step: int, first: int, stop: int
+) -> None:
+    """Stores leaves `first` to `stop` of step number `step` of the sources."""
+    for leaf in range(first, stop):
+        column = ring.columns[leaf]
+        to = column.start + slot * column.stride
+        source = span_bytes(sources[leaf])
+        copy_few_bytes(ring.data, to, source, step * column.width, column.width)
+
+
+@helper
+def read_leaves(
+    ring: Ring, slots: np.ndarray, targets: np.ndarray, item: int, first: int, stop: int
+) -> None:
+    """Copies leaves `first` to `stop` of each slot to the targets, from item number `item` on."""
+    for leaf in range(first, stop):
+        target = span_bytes(targets[leaf])
+        if len(target) == 0:
+            continue
+        column = ring.columns[leaf]
+        start, stride, width = column.start, column.stride, column.width
+        for i in range(len(slots)):
+            copy_few_bytes(target, (item + i) * width, ring.data, start + slots[i] * stride, width)

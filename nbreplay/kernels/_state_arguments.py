@@ -1,0 +1,72 @@
+"""Checks of a buffer's state, of a batch to be filled, and of ids, on both sides of the JIT."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core.errors import TypingError
+
+from nbreplay.kernels._arguments import check_not_frozen, element_type, whole_numbers
+from nbreplay.kernels._forms import State
+from nbreplay.kernels._items import outgrew_int32
+from nbreplay.kernels._jit import twin
+
+_NOT_A_BATCH = "out: expected a tuple of writable, C-contiguous arrays, as make_batch gives"
+_NARROW_IDS = "ids: expected int64, as this buffer's ids have passed 2**31"
+
+
+def _check_state(state: Any) -> Any:
+    if getattr(state, "instance_class", None) is not State:
+        raise TypingError(f"state: expected a ReplayBuffer's state, got {state}")
+    return lambda state: check_not_frozen(state.core.rng, "state")
+
+
+@twin(_check_state)
+def check_state(state: Any) -> None:
+    if type(state) is not State:
+        raise TypeError(f"state: expected a ReplayBuffer's state, got {type(state).__name__}")
+
+
+def _checked_batch(out: Any) -> Any:
+    def is_writable(leaf: Any) -> bool:
+        return isinstance(leaf, types.Array) and leaf.mutable and leaf.layout == "C"
+
+    def accept(out: Any) -> Any:
+        check_not_frozen(out, "out")
+        return out
+
+    def refuse(out: Any) -> Any:
+        if _NOT_A_BATCH:
+            raise TypeError(_NOT_A_BATCH)
+        return (np.zeros(0),)
+
+    is_batch = isinstance(out, types.BaseTuple) and len(out) and all(map(is_writable, out))
+    return accept if is_batch else refuse
+
+
+@twin(_checked_batch)
+def checked_batch(out: Any) -> tuple[np.ndarray, ...]:
+    is_tuple = isinstance(out, tuple) and len(out) > 0
+    if not (is_tuple and all(isinstance(leaf, np.ndarray) and leaf.flags.carray for leaf in out)):
+        raise TypeError(_NOT_A_BATCH)
+    return out
+
+
+def _item_ids(state: Any, ids: Any) -> Any:
+    element = element_type(ids)
+    is_narrow = isinstance(element, types.Integer) and element.bitwidth < 64
+
+    def convert(state: Any, ids: Any) -> Any:
+        if is_narrow and outgrew_int32(state.core.ring.written):
+            raise ValueError(_NARROW_IDS)
+        return whole_numbers(ids, "ids")
+
+    return convert
+
+
+@twin(_item_ids)
+def item_ids(state: State, ids: Any) -> np.ndarray:
+    flat = whole_numbers(ids, "ids")
+    if np.asarray(ids).itemsize < 8 and outgrew_int32(state.core.ring.written):
+        raise ValueError(_NARROW_IDS)
+    return flat

@@ -1,0 +1,83 @@
+"""The state of the `Transitions` view, and which of its rows are items.
+
+Each row holds one observation frame. A STEP row also holds the action, reward and extras taken
+from there, and the row after it holds the frame that came next. So an episode always ends in a
+row that is no STEP, and STEP rows in succession are of one episode.
+
+Leaves are numbered in the order obs, action, reward, next_obs, terminated, truncated, extras, and
+a batch adds discount. The two flags live in `marks`; next_obs shares the columns of obs.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nbreplay.kernels import _view
+from nbreplay.kernels._jit import implements
+from nbreplay.kernels._memory import record
+from nbreplay.kernels._ring import Ring, slot_after, slot_of
+
+# The marks of a row.
+STEP = 1
+TERMINATED = 2
+TRUNCATED = 4
+FIRST = 8  # An episode's first frame, where stacks are padded. Whole stacks need none.
+WHOLE_NEXT = 16  # The step's next_obs is a whole stack, in the rows after it.
+ENDS = TERMINATED | TRUNCATED
+
+# The phases of a stream.
+CLOSED = 0  # The next step starts an episode.
+OPEN = 1
+JUST_ENDED = 2  # By a flag, so the next step may be an environment's filler.
+
+SETTINGS = record(
+    gamma=np.float64,
+    n_step=np.int64,
+    min_length=np.int64,
+    frames=np.int64,
+    given_frames=np.int64,  # In each observation that is added.
+    obs_leaves=np.int64,
+    reward_leaf=np.int64,
+    terminated_leaf=np.int64,
+    reward_code=np.int64,
+    reward_size=np.int64,
+    return_code=np.int64,
+    return_size=np.int64,
+    summed_rewards=np.int64,  # The numbers in a reward, or 0 if it is copied as it is.
+    repeat_padding=np.bool_,
+    drops_filler=np.bool_,
+    suspects_filler=np.bool_,
+)
+EPISODE = record(phase=np.int64, first_row=np.int64)
+
+
+class TransitionsState(NamedTuple):
+    settings: np.ndarray  # One SETTINGS.
+    units: np.ndarray  # For each leaf of obs, the unit in which its frames are interleaved.
+    episodes: np.ndarray  # An EPISODE for each stream.
+    marks: np.ndarray  # A byte for each slot.
+    scratch: np.ndarray  # Room for two interleaved stacks, taken apart.
+
+
+@implements(_view.item_rows, TransitionsState)
+def _item_rows(view: TransitionsState, ring: Ring, stream: int) -> tuple[int, int]:
+    settings, episode = view.settings[0], view.episodes[stream]
+    rows, written = ring.geometry[0].rows, ring.written[stream]
+    # The first rows that survive have lost their history, unless an episode starts among them.
+    oldest = max(0, written - rows)
+    for _ in range(settings.frames - 1):
+        if oldest == written or view.marks[slot_of(rows, stream, oldest)] & FIRST:
+            break
+        oldest += 1
+    if episode.phase == OPEN:
+        return oldest, max(episode.first_row, written - settings.n_step)
+    return oldest, written
+
+
+@implements(_view.starts_item, TransitionsState)
+def _starts_item(view: TransitionsState, ring: Ring, stream: int, slot: int) -> bool:
+    rows = ring.geometry[0].rows
+    for ahead in range(view.settings[0].min_length):
+        if not view.marks[slot_after(stream * rows, rows, slot, ahead)] & STEP:
+            return False
+    return True

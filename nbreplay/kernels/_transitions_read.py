@@ -1,0 +1,125 @@
+"""How the `Transitions` view builds a batch: n-step targets and frame stacks."""
+
+import numpy as np
+
+from nbreplay.kernels import _view
+from nbreplay.kernels._frames import build_stack, frames_behind
+from nbreplay.kernels._jit import implements, inline
+from nbreplay.kernels._memory import CHUNK, part, prefetch, stack_array, store
+from nbreplay.kernels._numbers import store_float
+from nbreplay.kernels._returns import bootstrap_discount, discounted_sum, window_steps
+from nbreplay.kernels._ring import (
+    Ring,
+    prefetch_rows,
+    read_leaves,
+    ring_start,
+    slot_after,
+    span_bytes,
+)
+from nbreplay.kernels._transitions import (
+    ENDS,
+    FIRST,
+    TERMINATED,
+    TRUNCATED,
+    WHOLE_NEXT,
+    TransitionsState,
+)
+
+
+@inline
+def _read_windows(
+    view: TransitionsState,
+    ring: Ring,
+    slots: np.ndarray,
+    next_slots: np.ndarray,
+    targets: np.ndarray,
+    item: int,
+    n_step: int,
+    gamma: float,
+) -> None:
+    """Writes what depends on an item's window, and finds the slot of its next_obs."""
+    settings, rows = view.settings[0], ring.geometry[0].rows
+    terminated = span_bytes(targets[settings.terminated_leaf])
+    truncated = span_bytes(targets[settings.terminated_leaf + 1])
+    discounts = span_bytes(targets[len(ring.columns)])
+    returns = span_bytes(targets[settings.reward_leaf])
+    column, code = ring.columns[settings.reward_leaf], settings.reward_code
+    count = settings.summed_rewards if len(returns) else 0
+    for i in range(len(slots)):
+        slot, start = slots[i], ring_start(rows, slots[i])
+        steps = window_steps(view.marks, ENDS, start, rows, slot, n_step)
+        last = slot_after(start, rows, slot, steps - 1)
+        marks = view.marks[last]
+        next_slots[i] = slot_after(start, rows, last, settings.frames if marks & WHOLE_NEXT else 1)
+        ended = (marks & TERMINATED) != 0
+        if len(terminated):
+            terminated[item + i] = ended
+        if len(truncated):
+            truncated[item + i] = (marks & TRUNCATED) != 0
+        if len(discounts):
+            store(discounts, 4 * (item + i), np.float32(bootstrap_discount(gamma, steps, ended)))
+        for j in range(count):
+            at = column.start + j * settings.reward_size
+            total = discounted_sum(
+                ring.data, at, column.stride, code, start, rows, slot, steps, gamma
+            )
+            to = ((item + i) * count + j) * settings.return_size
+            store_float(returns, to, settings.return_code, total)
+
+
+@inline
+def _read_stacks(
+    view: TransitionsState,
+    ring: Ring,
+    slots: np.ndarray,
+    next_slots: np.ndarray,
+    targets: np.ndarray,
+    item: int,
+) -> None:
+    """An item's two stacks are built together, as they share most of their frames."""
+    settings, rows = view.settings[0], ring.geometry[0].rows
+    frames, repeat = settings.frames, settings.repeat_padding
+    for i in range(len(slots)):
+        start = ring_start(rows, slots[i])
+        for slot, first_leaf in ((slots[i], 0), (next_slots[i], settings.reward_leaf + 1)):
+            behind = frames_behind(view.marks, FIRST, start, rows, slot, frames)
+            for leaf in range(settings.obs_leaves):
+                target, column = span_bytes(targets[first_leaf + leaf]), ring.columns[leaf]
+                if len(target):
+                    length, unit = frames * column.width, view.units[leaf]
+                    stack = part(target, (item + i) * length, length)
+                    data = part(ring.data, column.start, len(ring.data) - column.start)
+                    build_stack(
+                        stack, data, column.stride, unit, start, rows, slot, behind, frames, repeat
+                    )
+
+
+@implements(_view.gather_items, TransitionsState)
+def _gather_items(
+    view: TransitionsState,
+    ring: Ring,
+    slots: np.ndarray,
+    targets: np.ndarray,
+    item: int,
+    n_step: int,
+    gamma: float,
+) -> None:
+    settings = view.settings[0]
+    n_step = n_step if n_step else settings.n_step
+    gamma = gamma if gamma >= 0.0 else settings.gamma
+    next_slots = part(stack_array(CHUNK, np.int64), 0, len(slots))
+    for i in range(len(slots)):
+        prefetch(view.marks, slots[i])
+        next_slots[i] = slots[i] + n_step  # A guess, right for all but the ends of episodes.
+    prefetch_rows(ring, slots)
+    prefetch_rows(ring, next_slots)
+    _read_windows(view, ring, slots, next_slots, targets, item, n_step, gamma)
+    copied = settings.reward_leaf if settings.summed_rewards else settings.reward_leaf + 1
+    read_leaves(ring, slots, targets, item, settings.obs_leaves, copied)
+    read_leaves(ring, slots, targets, item, settings.terminated_leaf + 2, len(ring.columns))
+    if settings.frames > 1:
+        _read_stacks(view, ring, slots, next_slots, targets, item)
+    else:
+        read_leaves(ring, slots, targets, item, 0, settings.obs_leaves)
+        next_leaf = settings.reward_leaf + 1
+        read_leaves(ring, next_slots, targets, item, next_leaf, settings.terminated_leaf)

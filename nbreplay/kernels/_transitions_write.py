@@ -1,0 +1,218 @@
+"""How the `Transitions` view takes steps in: episodes, breaks, filler steps and stacks."""
+
+from typing import Any
+
+import numpy as np
+
+from nbreplay.kernels import _view
+from nbreplay.kernels._frames import separate_frames
+from nbreplay.kernels._jit import helper, implements, inline, refusal, viewer
+from nbreplay.kernels._memory import copy_bytes, part, same_bytes
+from nbreplay.kernels._refusals import RefusedValueError
+from nbreplay.kernels._ring import Ring, slot_of, span_bytes, write_leaves
+from nbreplay.kernels._transitions import (
+    CLOSED,
+    ENDS,
+    FIRST,
+    JUST_ENDED,
+    OPEN,
+    STEP,
+    TERMINATED,
+    TRUNCATED,
+    WHOLE_NEXT,
+    TransitionsState,
+)
+
+# A step's plan is its row's marks (FIRST if it starts an episode), with these.
+_FILLER = 32
+_BREAKS = 64
+_LOOKS_LIKE_FILLER = 128
+
+_ENOUGH_BREAKS_TO_WARN = 16
+
+
+@viewer
+def _given_frames(
+    view: TransitionsState, ring: Ring, sources: np.ndarray, step: int, leaf: int, is_next: bool
+) -> np.ndarray:
+    """The frames of one leaf of a step's obs or next_obs, one after another."""
+    settings = view.settings[0]
+    length = ring.columns[leaf].width * settings.given_frames
+    source = sources[leaf + (settings.reward_leaf + 1 if is_next else 0)]
+    stack = part(span_bytes(source), step * length, length)
+    if len(view.scratch) == 0:
+        return stack
+    frames = part(view.scratch, len(view.scratch) // 2 if is_next else 0, length)
+    separate_frames(stack, view.units[leaf], settings.given_frames, frames)
+    return frames
+
+
+@inline
+def _follows_stored(
+    view: TransitionsState, ring: Ring, stream: int, sources: np.ndarray, step: int
+) -> bool:
+    """Whether the step's obs is the observation that the stream stored last."""
+    settings = view.settings[0]
+    first_row = ring.written[stream] - settings.given_frames
+    for leaf in range(settings.obs_leaves):
+        column, frames = ring.columns[leaf], _given_frames(view, ring, sources, step, leaf, False)
+        for i in range(settings.given_frames):
+            slot = slot_of(ring.geometry[0].rows, stream, first_row + i)
+            at = column.start + slot * column.stride
+            if not same_bytes(frames, i * column.width, ring.data, at, column.width):
+                return False
+    return True
+
+
+@inline
+def _follows_given(
+    view: TransitionsState, ring: Ring, sources: np.ndarray, step: int, previous: int
+) -> bool:
+    """Whether the step's obs is the next_obs of step `previous`."""
+    settings = view.settings[0]
+    for leaf in range(settings.obs_leaves):
+        length = ring.columns[leaf].width * settings.given_frames
+        obs = span_bytes(sources[leaf])
+        next_obs = span_bytes(sources[settings.reward_leaf + 1 + leaf])
+        if not same_bytes(obs, step * length, next_obs, previous * length, length):
+            return False
+    return True
+
+
+@inline
+def _shifts_by_one(view: TransitionsState, ring: Ring, sources: np.ndarray, step: int) -> bool:
+    for leaf in range(view.settings[0].obs_leaves):
+        obs = _given_frames(view, ring, sources, step, leaf, False)
+        next_obs = _given_frames(view, ring, sources, step, leaf, True)
+        width = ring.columns[leaf].width
+        if not same_bytes(obs, width, next_obs, 0, len(obs) - width):
+            return False
+    return True
+
+
+@refusal
+def _refuse_unshifted(stream: int, time: int) -> None:
+    raise RefusedValueError(
+        "next_obs: with stacked=True, expected obs shifted by one frame, as the episode goes on; "
+        "got another stack (stream {}, step {} of this call). Check frame_stack and stack_axis, "
+        "and set autoreset if the environment emits filler steps",
+        stream,
+        time,
+    )
+
+
+@implements(_view.plan_steps, TransitionsState)
+def _plan_steps(
+    view: TransitionsState,
+    ring: Ring,
+    stream: int,
+    sources: np.ndarray,
+    first: int,
+    n: int,
+    plan: np.ndarray,
+) -> int:
+    settings, episode = view.settings[0], view.episodes[stream]
+    terminated = span_bytes(sources[settings.terminated_leaf])
+    truncated = span_bytes(sources[settings.terminated_leaf + 1])
+    phase, rows = episode.phase, 0
+    for step in range(first, len(plan), n):
+        if phase == CLOSED:
+            follows = False
+        elif step == first:
+            follows = _follows_stored(view, ring, stream, sources, step)
+        else:
+            follows = _follows_given(view, ring, sources, step, step - n)
+        if follows and phase == JUST_ENDED and settings.drops_filler:
+            plan[step], phase = _FILLER, CLOSED
+            continue
+        how = STEP | (TERMINATED if terminated[step] else 0) | (TRUNCATED if truncated[step] else 0)
+        if not (follows and phase == OPEN):
+            how |= FIRST | (_BREAKS if phase == OPEN else 0)
+            how |= _LOOKS_LIKE_FILLER if follows and settings.suspects_filler else 0
+            rows += settings.given_frames
+        elif step == first:  # It also needs the stored frames of its obs.
+            stored = ring.written[stream] - episode.first_row + settings.given_frames - 1
+            rows += min(settings.frames, stored)
+        if settings.given_frames > 1 and not _shifts_by_one(view, ring, sources, step):
+            if not how & ENDS:
+                _refuse_unshifted(stream, step // n)
+            how |= WHOLE_NEXT
+        rows += settings.given_frames if how & WHOLE_NEXT else 1
+        plan[step], phase = how, JUST_ENDED if how & ENDS else OPEN
+    return rows
+
+
+@helper
+def _append_frames(
+    view: TransitionsState,
+    ring: Ring,
+    stream: int,
+    sources: np.ndarray,
+    step: int,
+    is_next: bool,
+    count: int,
+) -> None:
+    """Stores the newest `count` frames of a step's obs or next_obs, as new rows."""
+    rows, written = ring.geometry[0].rows, ring.written[stream]
+    for leaf in range(view.settings[0].obs_leaves):
+        column, frames = ring.columns[leaf], _given_frames(view, ring, sources, step, leaf, is_next)
+        for i in range(count):
+            to = column.start + slot_of(rows, stream, written + i) * column.stride
+            at = len(frames) - (count - i) * column.width
+            copy_bytes(ring.data, to, frames, at, column.width)
+    for i in range(count):
+        view.marks[slot_of(rows, stream, written + i)] = 0
+    ring.written[stream] = written + count
+
+
+@implements(_view.write_step, TransitionsState)
+def _write_step(
+    view: TransitionsState,
+    ring: Ring,
+    counters: Any,
+    stream: int,
+    sources: np.ndarray,
+    step: int,
+    how: int,
+) -> int:
+    settings, episode = view.settings[0], view.episodes[stream]
+    if how & _FILLER:
+        episode.phase = CLOSED
+        return _view.NO_ROW
+    if how & _LOOKS_LIKE_FILLER:
+        counters.noticed |= _view.UNDECLARED_AUTORESET
+    if how & _BREAKS:
+        _view.close_episode(view, ring, counters, stream)
+        counters.breaks += 1
+        mostly = counters.breaks >= max(_ENOUGH_BREAKS_TO_WARN, counters.inserts // 2 + 1)
+        if mostly and max(settings.n_step, settings.frames) > 1:
+            counters.noticed |= _view.MOSTLY_BREAKS
+    if how & FIRST:
+        _append_frames(view, ring, stream, sources, step, False, settings.given_frames)
+        episode.first_row = ring.written[stream] - 1
+    row = ring.written[stream] - 1
+    slot = slot_of(ring.geometry[0].rows, stream, row)
+    padded = FIRST if settings.given_frames == 1 else 0
+    view.marks[slot] = how & (STEP | ENDS | WHOLE_NEXT | padded)
+    write_leaves(ring, slot, sources, step, settings.obs_leaves, settings.reward_leaf + 1)
+    write_leaves(ring, slot, sources, step, settings.terminated_leaf + 2, len(ring.columns))
+    next_frames = settings.given_frames if how & WHOLE_NEXT else 1
+    _append_frames(view, ring, stream, sources, step, True, next_frames)
+    episode.phase = JUST_ENDED if how & ENDS else OPEN
+    counters.episodes += episode.phase == JUST_ENDED
+    return row
+
+
+@implements(_view.close_episode, TransitionsState)
+def _close_episode(view: TransitionsState, ring: Ring, counters: Any, stream: int) -> None:
+    episode = view.episodes[stream]
+    if episode.phase == OPEN:
+        view.marks[slot_of(ring.geometry[0].rows, stream, ring.written[stream] - 2)] |= TRUNCATED
+        counters.episodes += 1
+    episode.phase = CLOSED
+
+
+@implements(_view.forget_episode, TransitionsState)
+def _forget_episode(view: TransitionsState, stream: int) -> None:
+    if view.episodes[stream].phase == OPEN:  # A filler step that is due is still due.
+        view.episodes[stream].phase = CLOSED

@@ -1,0 +1,212 @@
+"""The public sum tree and random numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from nbreplay._errors import EmptyBufferError
+from nbreplay.kernels._arguments import real_numbers, whole_number, whole_numbers, writable
+from nbreplay.kernels._jit import helper, kernel, public, refusal
+from nbreplay.kernels._memory import CHUNK, part, prefetch, stack_array
+from nbreplay.kernels._refusals import RefusedValueError
+from nbreplay.kernels._rng import fraction, reserve, scramble
+from nbreplay.kernels._tree import (
+    CAPACITY,
+    LEAVES,
+    MAX_CAPACITY,
+    MAX_MASS,
+    find_leaves,
+    rebuild_from,
+    refresh_ancestors,
+    total_mass,
+    tree_length,
+)
+from nbreplay.kernels._tree_node import FANOUT
+
+
+@helper
+def _capacity(tree: np.ndarray) -> int:
+    plausible = len(tree) > LEAVES and 1.0 <= tree[CAPACITY] <= MAX_CAPACITY
+    if not plausible or tree_length(int(tree[CAPACITY])) != len(tree):
+        raise ValueError("tree: expected an array from make_tree")
+    return int(tree[CAPACITY])
+
+
+@helper
+def _check_rng(rng: np.ndarray) -> None:
+    if len(rng) != 1:
+        raise ValueError("rng: expected an array from make_rng")
+
+
+@refusal
+def _refuse_mass(mass: float, position: int) -> None:
+    raise RefusedValueError(
+        "masses: expected numbers from 0 to {}, got {} at position {}", MAX_MASS, mass, position
+    )
+
+
+@helper
+def _check_masses(masses: np.ndarray) -> None:
+    for i in range(len(masses)):
+        if not 0.0 <= masses[i] <= MAX_MASS:
+            _refuse_mass(masses[i], i)
+
+
+@helper
+def _positive_total(tree: np.ndarray) -> float:
+    _capacity(tree)
+    total = total_mass(tree)
+    if not total > 0.0:
+        raise EmptyBufferError("nothing to draw: every leaf of the tree has zero mass")
+    return total
+
+
+@refusal
+def _refuse_index(index: int, capacity: int) -> None:
+    raise RefusedValueError("indices: expected leaves from 0 to {}, got {}", capacity - 1, index)
+
+
+@refusal
+def _refuse_surplus(count: int, capacity: int) -> None:
+    raise RefusedValueError("masses: expected at most {}, the capacity, got {}", capacity, count)
+
+
+@kernel
+def _build(tree: np.ndarray, masses: np.ndarray) -> None:
+    capacity = _capacity(tree)
+    if len(masses) > capacity:
+        _refuse_surplus(len(masses), capacity)
+    _check_masses(masses)
+    leaves = part(tree, LEAVES, capacity)
+    for i in range(capacity):
+        leaves[i] = masses[i] if i < len(masses) else 0.0
+    rebuild_from(tree, LEAVES, 0)
+
+
+@kernel
+def _update(tree: np.ndarray, indices: np.ndarray, masses: np.ndarray) -> None:
+    capacity = _capacity(tree)
+    _check_masses(masses)
+    for index in indices:
+        if not 0 <= index < capacity:
+            _refuse_index(index, capacity)
+        prefetch(tree, LEAVES + index)
+    scratch = stack_array(CHUNK, np.int64)
+    for first in range(0, len(indices), CHUNK):
+        leaves = part(scratch, 0, min(CHUNK, len(indices) - first))
+        for i in range(len(leaves)):
+            leaves[i] = indices[first + i]
+            tree[LEAVES + leaves[i]] = masses[first + i]
+        refresh_ancestors(tree, leaves)
+
+
+@kernel
+def _total(tree: np.ndarray) -> float:
+    _capacity(tree)
+    return total_mass(tree)
+
+
+@kernel
+def _find(tree: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    _positive_total(tree)
+    for point in points:
+        if not point >= 0.0:
+            raise ValueError("prefix_sums: expected numbers of at least 0, got a negative or NaN")
+    find_leaves(tree, points, out)
+
+
+@kernel
+def _sample(tree: np.ndarray, rng: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    _check_rng(rng)
+    total = _positive_total(tree)
+    numbers = reserve(rng, len(points))
+    for i in range(len(points)):
+        points[i] = fraction(numbers, i) * total
+    find_leaves(tree, points, out)
+
+
+@kernel
+def _seed(rng: np.ndarray, seed: int) -> None:
+    rng[0] = scramble(np.uint64(seed))
+
+
+@kernel
+def _random(rng: np.ndarray) -> float:
+    _check_rng(rng)
+    return fraction(reserve(rng, 1), 0)
+
+
+@public
+def make_tree(capacity: int) -> np.ndarray:
+    """A sum tree of `capacity` leaves, all of zero mass."""
+    leaves = whole_number(capacity, "capacity")
+    if not 1 <= leaves <= MAX_CAPACITY:
+        raise RefusedValueError("capacity: expected 1 to {}, got {}", MAX_CAPACITY, leaves)
+    length = tree_length(leaves)
+    memory = np.zeros(length + FANOUT)
+    to_cache_line = -(np.int64(memory.ctypes.data) // 8) % FANOUT
+    tree = memory[to_cache_line : to_cache_line + length]
+    tree[CAPACITY] = leaves
+    return tree
+
+
+@public
+def make_rng(seed: int) -> np.ndarray:
+    """The state of a random number generator."""
+    number = whole_number(seed, "seed")
+    if number < 0:
+        raise RefusedValueError("seed: expected a whole number of at least 0, got {}", number)
+    rng = np.zeros(1, np.uint64)
+    _seed(rng, number)
+    return rng
+
+
+@public
+def random(rng: np.ndarray) -> float:
+    """A float in [0, 1)."""
+    return _random(writable(rng, np.uint64, "rng"))
+
+
+@public
+def tree_build(tree: np.ndarray, masses: Any) -> None:
+    """Sets the first leaves to `masses` and the rest to 0, in O(capacity)."""
+    _build(writable(tree, np.float64, "tree"), real_numbers(masses, "masses"))
+
+
+@public
+def tree_update(tree: np.ndarray, indices: Any, masses: Any) -> None:
+    """Sets leaf `indices[i]` to `masses[i]`. Of a repeated index the last wins."""
+    leaves, values = whole_numbers(indices, "indices"), real_numbers(masses, "masses")
+    if len(leaves) != len(values):
+        raise RefusedValueError(
+            "masses: expected {}, one for each index, got {}", len(leaves), len(values)
+        )
+    _update(writable(tree, np.float64, "tree"), leaves, values)
+
+
+@public
+def tree_total(tree: np.ndarray) -> float:
+    """The sum of all leaves."""
+    return _total(writable(tree, np.float64, "tree"))
+
+
+@public
+def tree_find(tree: np.ndarray, prefix_sums: Any, out: np.ndarray) -> None:
+    """Writes to `out` the first leaf whose running sum exceeds each prefix sum.
+
+    A prefix sum at or past the total gives the last leaf with mass. None gives a leaf without.
+    """
+    points, leaves = real_numbers(prefix_sums, "prefix_sums"), writable(out, np.int64, "out")
+    if len(points) != len(leaves):
+        raise RefusedValueError(
+            "out: expected {} entries, one for each prefix sum, got {}", len(points), len(leaves)
+        )
+    _find(writable(tree, np.float64, "tree"), points.copy(), leaves)
+
+
+@public
+def tree_sample(tree: np.ndarray, rng: np.ndarray, out: np.ndarray) -> None:
+    """Fills `out` with independent draws of leaves, in proportion to their masses."""
+    leaves = writable(out, np.int64, "out")
+    generator = writable(rng, np.uint64, "rng")
+    _sample(writable(tree, np.float64, "tree"), generator, np.empty(len(leaves)), leaves)

@@ -1,0 +1,86 @@
+"""What the engine asks of a view. Each is chosen by the class of the view's state.
+
+`sources` and `targets` hold a SPAN for each leaf. Step number `t * n + j` of the sources is
+time `t` of the `j`th of `n` streams.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nbreplay.kernels._jit import interface
+from nbreplay.kernels._memory import record
+from nbreplay.kernels._ring import Ring
+
+COUNTERS = record(
+    inserts=np.int64,
+    samples=np.int64,
+    dropped_updates=np.int64,
+    episodes=np.int64,
+    breaks=np.int64,
+    noticed=np.int64,  # The notices below that have come up,
+    warned=np.int64,  # and those of them that the user has been told of.
+)
+OVERFLOWED = 1
+MOSTLY_BREAKS = 2
+UNDECLARED_AUTORESET = 4
+
+NO_ROW = -1
+
+
+@interface
+def plan_steps(
+    view: Any, ring: Ring, stream: int, sources: np.ndarray, first: int, n: int, plan: np.ndarray
+) -> int:
+    """Checks one stream's steps `first, first + n, ...`, and changes nothing.
+
+    Notes in `plan` how to store each, and returns the number of rows that they will take.
+    """
+    raise NotImplementedError
+
+
+@interface
+def write_step(
+    view: Any, ring: Ring, counters: Any, stream: int, sources: np.ndarray, step: int, how: int
+) -> int:
+    """Stores a step as planned, and returns its row, or NO_ROW if it was dropped."""
+    raise NotImplementedError
+
+
+@interface
+def close_episode(view: Any, ring: Ring, counters: Any, stream: int) -> None:
+    """Ends the stream's open episode, if it has one."""
+
+
+@interface
+def forget_episode(view: Any, stream: int) -> None:
+    """Lets no later item reach back to the rows stored so far."""
+
+
+@interface
+def item_rows(view: Any, ring: Ring, stream: int) -> tuple[int, int]:
+    """The oldest row where an item may still start, and the first where that is undecided."""
+    raise NotImplementedError
+
+
+@interface
+def starts_item(view: Any, ring: Ring, stream: int, slot: int) -> bool:
+    """Whether a slot within `item_rows` starts an item."""
+    raise NotImplementedError
+
+
+@interface
+def gather_items(
+    view: Any,
+    ring: Ring,
+    slots: np.ndarray,
+    targets: np.ndarray,
+    item: int,
+    n_step: int,
+    gamma: float,
+) -> None:
+    """Builds at most CHUNK items, from item number `item` of the targets on.
+
+    An `n_step` of 0 and a `gamma` of NaN mean the view's own.
+    """
+    raise NotImplementedError

@@ -23,6 +23,7 @@ from numba import extending, types
 from numba.core.typing import templates
 
 from nbreplay.kernels._cache import enable_cache
+from nbreplay.kernels._parts import Part
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,13 +31,21 @@ JIT_ENABLED = not numba.config.DISABLE_JIT
 BOUNDS_CHECKED = bool(numba.config.BOUNDSCHECK)
 
 # Numba lets a callee inherit unset options, and a user's fastmath would remove our NaN checks.
-_OPTIONS = {"error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "error_model": "numpy",
+    "fastmath": False,
+    "forceinline": False,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
 
 
-def _compiled(
-    function: Callable[..., Any], *, allocates: bool = False, inline: bool = False, **options: bool
-) -> Any:
-    return numba.njit(_nrt=allocates, forceinline=inline, **_OPTIONS, **options)(function)
+def _compiled(function: Callable[..., Any], **options: bool) -> Any:
+    return numba.njit(**{**_OPTIONS, **options})(function)
+
+
+def _part(function: Callable[..., Any], **options: bool) -> Any:
+    return Part(function, **{**_OPTIONS, **options}) if JIT_ENABLED else function
 
 
 def _route(front: Callable[..., Any], choose: Callable[[Any], Any]) -> None:
@@ -84,30 +93,29 @@ def nogil_kernel(function: Function) -> Function:
     return _kernel(function, nogil=True)
 
 
-def _helper(function: Function, **options: bool) -> Function:
+def _helper(function: Function, compiled: Any) -> Function:
     if JIT_ENABLED:
-        dispatcher = _compiled(function, no_cpython_wrapper=True, **options)
-        _route(function, lambda _: dispatcher)
+        _route(function, lambda _: compiled)
     return function
 
 
 def helper(function: Function) -> Function:
-    return _helper(function)
+    return _helper(function, _part(function))
 
 
 def inline(function: Function) -> Function:
     """A helper for inner loops."""
-    return _helper(function, inline=True)
+    return _helper(function, _part(function, forceinline=True))
 
 
 def viewer(function: Function) -> Function:
     """A helper that returns a borrowed part of an array. Numba allows that only with counting."""
-    return _helper(function, allocates=True, inline=True)
+    return _helper(function, _part(function, forceinline=True, _nrt=True))
 
 
 def refusal(function: Function) -> Function:
     """A helper that raises an error holding run-time values, which takes an allocation."""
-    return _helper(function, allocates=True)
+    return _helper(function, _compiled(function, no_cpython_wrapper=True, _nrt=True))
 
 
 _IMPLEMENTATIONS: dict[Callable[..., Any], dict[type, Any]] = {}
@@ -130,8 +138,7 @@ def interface(default: Function) -> Function:
 
 def implements(front: Callable[..., Any], state_class: type) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        compiled = _compiled(function, no_cpython_wrapper=True, inline=True)
-        _IMPLEMENTATIONS[front][state_class] = compiled
+        _IMPLEMENTATIONS[front][state_class] = _part(function, forceinline=True)
         return function
 
     return register
@@ -152,7 +159,7 @@ def twin(definition: Callable[..., Any]) -> Callable[[Function], Function]:
     """`definition` is what `numba.extending.overload` takes."""
 
     def register(python_body: Function) -> Function:
-        options = {**_OPTIONS, "_nrt": True, "forceinline": False}
+        options = {**_OPTIONS, "_nrt": True}
         extending.overload(python_body, jit_options=options, strict=False)(definition)
         return python_body
 

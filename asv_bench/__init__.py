@@ -1,0 +1,1 @@
+"""Benchmarks: an asv suite, and a race against other replay libraries."""

@@ -1,0 +1,1 @@
+"""The asv suite. Each `setup` calls its operation once, to keep compile time out."""

@@ -1,0 +1,1 @@
+"""nbreplay beside other replay libraries, timed in turns in one process."""

@@ -1,0 +1,196 @@
+"""Each library on small rows. Every buffer is full, and has the same uneven priorities."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from asv_bench.benchmarks import workloads
+from asv_bench.benchmarks.workloads import ALPHA, BETA
+from asv_bench.peers.timing import Entry
+
+BATCH = 256
+SAMPLE = "Control: prioritized sample"
+SAMPLE_AND_UPDATE = "Control: prioritized sample + update"
+ADD = "Control: prioritized add"
+UNIFORM_SAMPLE = "Control: uniform sample"
+UNIFORM_ADD = "Control: uniform add"
+
+
+def _single_steps(convert: Callable[[dict[str, Any]], Any] = dict) -> Any:
+    """Already in the form that the library takes, so that converting is not timed."""
+    return itertools.cycle(map(convert, workloads.one_by_one(workloads.control_steps(1000))))
+
+
+def nbreplay(rows: int) -> Entry:
+    prioritized = workloads.control_buffer(rows, "prioritized")
+    uniform = workloads.control_buffer(rows, "uniform")
+    return {
+        SAMPLE: lambda: prioritized.sample(BATCH),
+        SAMPLE_AND_UPDATE: workloads.sampler_and_updater(prioritized, BATCH),
+        ADD: workloads.adder(prioritized, workloads.control_steps(1000)),
+        UNIFORM_SAMPLE: lambda: uniform.sample(BATCH),
+        UNIFORM_ADD: workloads.adder(uniform, workloads.control_steps(1000)),
+    }
+
+
+def numpy(rows: int) -> Entry:
+    """What people write by hand: one array a field, and `take`."""
+    data, rng = workloads.control_steps(rows), np.random.default_rng(0)
+
+    def sample() -> dict[str, np.ndarray]:
+        indices = rng.integers(0, rows, BATCH)
+        return {name: column.take(indices, axis=0) for name, column in data.items()}
+
+    return {UNIFORM_SAMPLE: sample}
+
+
+def cpprb(rows: int) -> Entry:
+    import cpprb
+
+    data, steps, errors = (
+        workloads.control_steps(rows),
+        _single_steps(),
+        workloads.priority_batches(BATCH),
+    )
+    fields = {name: {"shape": a.shape[1:] or 1, "dtype": a.dtype} for name, a in data.items()}
+    prioritized = cpprb.PrioritizedReplayBuffer(rows, fields, alpha=ALPHA)
+    prioritized.add(**data, priorities=workloads.priorities(rows))
+    uniform = cpprb.ReplayBuffer(rows, fields)
+    uniform.add(**data)
+    return {
+        SAMPLE: lambda: prioritized.sample(BATCH, BETA),
+        SAMPLE_AND_UPDATE: lambda: prioritized.update_priorities(
+            prioritized.sample(BATCH, BETA)["indexes"], next(errors)
+        ),
+        ADD: lambda: prioritized.add(**next(steps)),
+        UNIFORM_SAMPLE: lambda: uniform.sample(BATCH),
+        UNIFORM_ADD: lambda: uniform.add(**next(steps)),
+    }
+
+
+def fill_tianshou(buffer: Any, **columns: np.ndarray) -> None:
+    """As its own `from_data` does, which has no prioritized form."""
+    from tianshou.data import Batch
+
+    buffer.set_batch(Batch(**columns, done=columns["terminated"] | columns["truncated"]))
+    buffer._size = buffer.maxsize
+    buffer.update_weight(np.arange(buffer.maxsize), workloads.priorities(buffer.maxsize))
+
+
+def tianshou(rows: int) -> Entry:
+    from tianshou.data import Batch, PrioritizedReplayBuffer
+
+    def renamed(step: dict[str, Any]) -> dict[str, Any]:
+        names = dict(obs="obs", act="action", rew="reward", obs_next="next_obs", terminated="done")
+        columns = {theirs: step[ours] for theirs, ours in names.items()}
+        return {**columns, "truncated": np.zeros_like(step["done"])}
+
+    buffer = PrioritizedReplayBuffer(rows, ALPHA, BETA)
+    fill_tianshou(buffer, **renamed(workloads.control_steps(rows)))
+    steps = _single_steps(lambda step: Batch(renamed(step)))
+    errors = workloads.priority_batches(BATCH)
+    return {
+        SAMPLE: lambda: buffer.sample(BATCH),
+        SAMPLE_AND_UPDATE: lambda: buffer.update_weight(buffer.sample(BATCH)[1], next(errors)),
+        ADD: lambda: buffer.add(next(steps)),
+    }
+
+
+def torchrl(rows: int) -> Entry:
+    import torch
+    from tensordict import TensorDict
+    from torchrl.data import LazyTensorStorage, PrioritizedSampler, ReplayBuffer
+
+    def tensors(step: dict[str, Any], *batch_size: int) -> TensorDict:
+        return TensorDict({name: torch.as_tensor(v) for name, v in step.items()}, batch_size)
+
+    torch.set_num_threads(1)  # Quicker than two, at these sizes.
+    sampler = PrioritizedSampler(rows, ALPHA, BETA)
+    buffer = ReplayBuffer(storage=LazyTensorStorage(rows), sampler=sampler, batch_size=BATCH)
+    indices = buffer.extend(tensors(workloads.control_steps(rows), rows))
+    buffer.update_priority(indices, torch.from_numpy(workloads.priorities(rows)))
+    steps = _single_steps(tensors)
+    errors = itertools.cycle(torch.from_numpy(workloads.priorities(64 * BATCH)).split(BATCH))
+    return {
+        SAMPLE: lambda: buffer.sample(return_info=True),
+        SAMPLE_AND_UPDATE: lambda: buffer.update_priority(
+            buffer.sample(return_info=True)[1]["index"], next(errors)
+        ),
+        ADD: lambda: buffer.add(next(steps)),
+    }
+
+
+def flashbax(rows: int) -> Entry:
+    """Each operation is one jitted call, which updates its state in place."""
+    import flashbax
+    import jax
+
+    def make(add_sequences: bool) -> Any:
+        return flashbax.make_prioritised_item_buffer(
+            rows, BATCH, BATCH, add_sequences, priority_exponent=ALPHA
+        )
+
+    buffer, data = make(False), workloads.control_steps(rows)
+    state = buffer.init({name: column[0] for name, column in data.items()})
+    state = make(True).add(state, data)
+    state = buffer.set_priorities(state, jax.numpy.arange(rows), workloads.priorities(rows))
+    key, steps = jax.random.key(0), _single_steps(jax.device_put)
+    errors = itertools.cycle(map(jax.device_put, workloads.priorities(64 * BATCH).reshape(64, -1)))
+
+    def draw(state: Any, key: Any) -> Any:
+        key, used = jax.random.split(key)
+        return key, buffer.sample(state, used)
+
+    def draw_and_set(state: Any, key: Any, priorities: Any) -> Any:
+        key, batch = draw(state, key)
+        return buffer.set_priorities(state, batch.indices, priorities), key, batch
+
+    jitted_draw = jax.jit(draw)
+    jitted_draw_and_set = jax.jit(draw_and_set, donate_argnums=0)
+    jitted_add = jax.jit(buffer.add, donate_argnums=0)
+
+    def sample() -> None:
+        nonlocal key
+        key, batch = jitted_draw(state, key)
+        batch.indices.block_until_ready()
+
+    def sample_and_update() -> None:
+        nonlocal state, key
+        state, key, batch = jitted_draw_and_set(state, key, next(errors))
+        batch.indices.block_until_ready()
+
+    def add() -> None:
+        nonlocal state
+        state = jitted_add(state, next(steps))
+        state.current_index.block_until_ready()
+
+    return {SAMPLE: sample, SAMPLE_AND_UPDATE: sample_and_update, ADD: add}
+
+
+def sb3(rows: int) -> Entry:
+    from gymnasium.spaces import Box
+    from stable_baselines3.common.buffers import ReplayBuffer
+
+    spaces = Box(0, 1, (17,)), Box(0, 1, (6,))
+    buffer = ReplayBuffer(rows, *spaces, device="cpu", handle_timeout_termination=False)
+    order = ("obs", "next_obs", "action", "reward", "done")
+    steps = _single_steps(lambda step: (*(np.array([step[name]]) for name in order), [{}]))
+    for step in itertools.islice(steps, rows):
+        buffer.add(*step)
+    return {
+        UNIFORM_SAMPLE: lambda: buffer.sample(BATCH),
+        UNIFORM_ADD: lambda: buffer.add(*next(steps)),
+    }
+
+
+CONTENDERS = {
+    "nbreplay": nbreplay,
+    "numpy": numpy,
+    "cpprb": cpprb,
+    "Tianshou": tianshou,
+    "TorchRL": torchrl,
+    "flashbax": flashbax,
+    "SB3": sb3,
+}

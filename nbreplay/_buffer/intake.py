@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from nbreplay.kernels._pinned import Pinned, address_of
 from nbreplay.kernels._ring import SPAN
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_ARRAY, _FLOATS = np.ndarray, (float, np.float32, np.float64)
+_PACKED_FLOATS = 256
 
 
 def spans_of(arrays: Sequence[np.ndarray | None]) -> np.ndarray:
@@ -42,14 +44,13 @@ class Arrivals:
         self.pinned = Pinned(Incoming(spans_of(arrays), streams, priorities, plan))
 
 
-def _scalar_ranges(dtype: np.dtype) -> dict[type, tuple[float, float] | None]:
+def _scalar_ranges(dtype: np.dtype) -> dict[type, tuple[Any, Any] | None]:
     """The types of scalar that a memoryview stores as `conform` would, within a range or always."""
     if dtype.kind == "b":
         return {bool: None, np.bool_: None}
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
-        whole = (limits.min, limits.max)
-        return {int: whole, np.int64: whole, np.int32: whole, bool: None, dtype.type: None}
+        return {int: (limits.min, limits.max), bool: None, dtype.type: None}
     if dtype == _FLOAT64:
         return {float: None, np.float64: None, np.float32: None, int: (-(2**53), 2**53), bool: None}
     if dtype == _FLOAT32:
@@ -59,10 +60,24 @@ def _scalar_ranges(dtype: np.dtype) -> dict[type, tuple[float, float] | None]:
     return {}
 
 
-def _float32_packer(cell: np.ndarray) -> Any:
-    """Packing refuses what would overflow, at a fraction of the cost of numpy's checks."""
-    few = cell.dtype == _FLOAT32 and cell.ndim == 1 and len(cell) <= 64
-    return struct.Struct(f"={len(cell)}f").pack_into if few else None
+def _slow_route(leaf: Leaf, cell: np.ndarray, leading: Shape) -> Callable[[Any], None]:
+    def store(value: Any) -> None:
+        cell[...] = conformed(leaf, value, leading)
+
+    if cell.dtype != _FLOAT32 or cell.ndim == 0 or cell.size > _PACKED_FLOATS:
+        return store
+    pack = struct.Struct(f"={cell.size}f").pack_into
+
+    def narrow(value: Any) -> None:
+        """Packing refuses what would overflow, at a fraction of the cost of numpy's checks."""
+        if type(value) is np.ndarray and value.dtype is _FLOAT64 and value.shape == cell.shape:
+            try:
+                return pack(cell, 0, *value.ravel().tolist())
+            except OverflowError:
+                pass
+        return store(value)
+
+    return narrow
 
 
 class Stage:
@@ -73,50 +88,43 @@ class Stage:
 
     def __init__(self, schema: Schema, leading: Shape, streams: np.ndarray) -> None:
         self._schema, self._leading = schema, leading
+        self._flat_count = len(schema.leaves) if schema.is_flat else None
+        self._arrays: list[Any] = []
+        self._scalars: list[Any] = []
         cells = [np.zeros(leading + leaf.field.shape, leaf.field.dtype) for leaf in schema.leaves]
-        self._routes = []
         for number, (leaf, cell) in enumerate(zip(schema.leaves, cells, strict=True)):
-            ranges = {} if cell.ndim else _scalar_ranges(cell.dtype)
-            scalar = memoryview(cell.reshape(1)) if ranges else None  # type: ignore[arg-type]
-            key = leaf.path[0] if schema.is_flat else number
-            self._routes.append((key, cell, cell.dtype, cell.shape, ranges, scalar, leaf))
-        self._names = schema.fields.keys() if schema.is_flat else None
-        self._packers = {id(cell): _float32_packer(cell) for cell in cells}
+            key, slow = leaf.path[0] if schema.is_flat else number, _slow_route(leaf, cell, leading)
+            if cell.ndim == 0 and (ranges := _scalar_ranges(cell.dtype)):
+                self._scalars.append((key, cell.reshape(1).data, ranges, slow))
+            else:
+                self._arrays.append((key, cell, cell.dtype, cell.shape, slow))
         self._arrivals = Arrivals(cells, leading, streams, np.zeros(leading))
         self._priorities = self._arrivals.pinned.arrays.priorities
         self.streams = streams
         self.pinned = self._arrivals.pinned
 
     def fill(self, values: Any, priority: Any) -> None:
-        if values.keys() != self._names:
+        if len(values) != self._flat_count:
             values = self._schema.flatten(values)
-        for key, cell, dtype, shape, ranges, scalar, leaf in self._routes:
-            value = values[key]
-            kind = type(value)
-            if kind is np.ndarray:
-                if value.dtype is dtype and value.shape == shape:
-                    cell[...] = value
-                    continue
-                if value.dtype is _FLOAT64 and value.shape == shape and self._narrow(cell, value):
-                    continue
-            elif kind in ranges:
-                bounds = ranges[kind]
-                if bounds is None or bounds[0] <= value <= bounds[1]:
-                    scalar[0] = value  # type: ignore[index]
-                    continue
-            cell[...] = conformed(leaf, value, self._leading)
+        try:
+            for key, cell, dtype, shape, slow in self._arrays:
+                value = values[key]
+                if type(value) is _ARRAY and value.dtype is dtype and value.shape == shape:
+                    cell[()] = value
+                else:
+                    slow(value)
+            for key, cell, ranges, slow in self._scalars:
+                value = values[key]
+                bounds = ranges.get(type(value), False)
+                if bounds is None or (bounds and bounds[0] <= value <= bounds[1]):
+                    cell[0] = value
+                else:
+                    slow(value)
+        except KeyError:
+            self._schema.flatten(values)  # It names what is missing and what is unknown.
+            raise
         if priority is not None:
-            if type(priority) is float and not self._leading:
+            if type(priority) in _FLOATS and not self._leading:
                 self._priorities[0] = priority
             else:
                 self._priorities[:] = flat_priorities(priority, self._leading, "priority")
-
-    def _narrow(self, cell: np.ndarray, value: np.ndarray) -> bool:
-        pack = self._packers[id(cell)]
-        if pack is None:
-            return False
-        try:
-            pack(cell, 0, *value.tolist())
-        except OverflowError:
-            return False
-        return True

@@ -11,7 +11,7 @@ from nbreplay.kernels import _selector
 from nbreplay.kernels._floors import refresh_floors, smallest_mass
 from nbreplay.kernels._items import DEAD, Items, item_count
 from nbreplay.kernels._jit import helper, implements, inline
-from nbreplay.kernels._memory import part, prefetch, record
+from nbreplay.kernels._memory import CHUNK, part, prefetch, record, stack_array
 from nbreplay.kernels._power import power
 from nbreplay.kernels._rng import fraction, reserve
 from nbreplay.kernels._tree import CAPACITY, LEAVES, find_leaves, refresh_ancestors, total_mass
@@ -74,12 +74,10 @@ def _set_mass(selector: PrioritizedState, slot: int, mass: float) -> None:
 
 
 @inline
-def _given_mass(selector: PrioritizedState, priority: float) -> float:
-    settings, progress = selector.settings[0], selector.progress[0]
-    mass = mass_of(priority, settings.alpha, settings.eps)
-    if settings.follows_max and mass > progress.initial_mass:
+def _note_given(selector: PrioritizedState, mass: float) -> None:
+    progress = selector.progress[0]
+    if selector.settings[0].follows_max and mass > progress.initial_mass:
         progress.initial_mass = mass
-    return mass
 
 
 @inline
@@ -95,9 +93,10 @@ def _largest_priority(selector: PrioritizedState) -> float:
 
 @implements(_selector.on_row, PrioritizedState)
 def _on_row(selector: PrioritizedState, stream: int, row: int, priority: float) -> None:
-    mass = selector.progress[0].initial_mass
+    settings, mass = selector.settings[0], selector.progress[0].initial_mass
     if priority >= 0.0:
-        mass = _given_mass(selector, priority)
+        mass = mass_of(priority, settings.alpha, settings.eps)
+        _note_given(selector, mass)
     selector.pending[_pending_index(selector, stream, row)] = mass
 
 
@@ -122,9 +121,14 @@ def _on_drawn(selector: PrioritizedState, slots: np.ndarray) -> None:
 def _set_priorities(selector: PrioritizedState, slots: np.ndarray, priorities: np.ndarray) -> None:
     for slot in slots:
         prefetch(selector.tree, LEAVES + slot)
+    alpha, eps = selector.settings[0].alpha, selector.settings[0].eps
+    masses = stack_array(CHUNK, np.float64)
+    for i in range(len(slots)):
+        masses[i] = mass_of(priorities[i], alpha, eps)
     for i in range(len(slots)):
         if slots[i] != DEAD:
-            _set_mass(selector, slots[i], _given_mass(selector, priorities[i]))
+            _note_given(selector, masses[i])
+            _set_mass(selector, slots[i], masses[i])
 
 
 @implements(_selector.commit, PrioritizedState)

@@ -39,7 +39,7 @@ def on_drawn(selector: Any, slots: np.ndarray) -> None:
 
 @interface
 def set_priorities(selector: Any, slots: np.ndarray, priorities: np.ndarray) -> None:
-    """Applies checked priorities in order, skipping DEAD slots."""
+    """Applies at most CHUNK checked priorities in order, skipping DEAD slots."""
 
 
 @interface

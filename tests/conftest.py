@@ -1,0 +1,23 @@
+import os
+
+import numba
+from hypothesis import HealthCheck, settings
+
+# Interpreted kernels are a hundred times slower, so that lane tries fewer examples.
+_EXAMPLES = int(os.environ.get("NBREPLAY_EXAMPLES", 15 if numba.config.DISABLE_JIT else 150))
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=_EXAMPLES,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(config, items):
+    if numba.config.DISABLE_JIT:
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("compiled")])
+        items[:] = [item for item in items if not item.get_closest_marker("compiled")]

@@ -1,0 +1,69 @@
+import contextlib
+
+import numpy as np
+import pytest
+
+import nbreplay as nr
+from nbreplay.kernels._pinned import arrays_in
+
+
+def exact(**options):
+    """Draws in proportion to the priorities themselves."""
+    return nr.Prioritized(**{"alpha": 1.0, "eps": 0.0, **options})
+
+
+def transition(obs, next_obs, reward=0.0, terminated=False, truncated=False, **extras):
+    flags = dict(terminated=terminated, truncated=truncated)
+    return dict(obs=obs, action=0, reward=reward, next_obs=next_obs, **flags) | extras
+
+
+def with_priorities(priorities, capacity=8, **options):
+    """Item i holds x = i."""
+    buffer = nr.ReplayBuffer(capacity, selector=exact(**options), seed=0)
+    buffer.extend(x=np.arange(len(priorities)), priority=priorities)
+    return buffer
+
+
+def everything(buffer):
+    return buffer.get(buffer.ids())
+
+
+def column(buffer, key):
+    return everything(buffer)[key].tolist()
+
+
+def assert_same(got, expected):
+    """Nests of arrays, alike in structure, dtype, shape and bytes."""
+    if isinstance(expected, dict):
+        assert list(got) == list(expected)
+        got, expected = tuple(got.values()), tuple(expected.values())
+    if isinstance(expected, tuple):
+        assert isinstance(got, tuple)
+        for pair in zip(got, expected, strict=True):
+            assert_same(*pair)
+    else:
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+        assert got.tobytes() == expected.tobytes(), f"{got} is not {expected}"
+
+
+def _remembered(buffer):
+    core = buffer.state.core
+    scratch = getattr(core.view_state, "scratch", None)
+    return [array.tobytes() for array in arrays_in(core) if array is not scratch]
+
+
+@contextlib.contextmanager
+def refused(buffer, error, match):
+    """The block raises, and leaves every byte of the buffer as it was."""
+    before = _remembered(buffer)
+    with pytest.raises(error, match=match):
+        yield
+    assert _remembered(buffer) == before
+
+
+def assert_frequencies(drawn, chances):
+    """Each count is within five standard deviations, and so exact for a chance of 0 or 1."""
+    chances, draws = np.asarray(chances, float), np.size(drawn)
+    counts = np.bincount(np.ravel(drawn), minlength=len(chances))
+    allowed = 5 * np.sqrt(draws * chances * (1 - chances))
+    assert (np.abs(counts - draws * chances) <= allowed).all(), (counts, draws * chances)

@@ -1,0 +1,48 @@
+"""The command line that the examples share."""
+
+import argparse
+import importlib
+from collections.abc import Callable
+from typing import NoReturn
+
+
+class Parser(argparse.ArgumentParser):
+    """Has `--seed`, and reports each error in one line."""
+
+    def __init__(self, example: str, description: str) -> None:
+        super().__init__(
+            prog=f"python -m nbreplay.examples.{example}",
+            description=description,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        self.add_argument(
+            "--seed", type=whole_number(0), default=0, help="fixes all randomness (default: 0)"
+        )
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\n")
+
+    def require(self, *modules: str, extra: str) -> None:
+        """Exits unless these modules import. Call it after parsing, so `--help` needs none."""
+        for module in modules:
+            try:
+                importlib.import_module(module)
+            except ImportError:
+                self.error(f"cannot import {module}; run: pip install 'nbreplay[{extra}]'")
+
+
+def whole_number(least: int, most: int = 2**63 - 1) -> Callable[[str], int]:
+    """An argument type for whole numbers from `least` to `most`."""
+
+    def parse(text: str) -> int:
+        try:
+            number = int(text)
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"expected a whole number, got {text!r}") from None
+        if not least <= number <= most:
+            bound = f"at least {least}" if number < least else f"at most {most}"
+            raise argparse.ArgumentTypeError(f"expected {bound}, got {number}")
+        return number
+
+    return parse

@@ -1,0 +1,88 @@
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import nbreplay as nr
+from helpers import column
+from nbreplay import kernels
+
+PATIENCE = 120  # Seconds after which a test counts as hung.
+
+
+@pytest.fixture
+def threads():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    with ThreadPoolExecutor(4) as pool:
+        yield pool
+    sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize("width", [3, 100_000], ids=["holding the GIL", "releasing it"])
+def test_no_row_is_torn(threads, width):
+    buffer = nr.ReplayBuffer(8, selector=nr.Prioritized(), seed=0)
+    done = threading.Event()
+
+    def write(k):
+        while not done.is_set():
+            buffer.add(wide=np.full(width, k, np.int32), narrow=k)
+            k += 2
+
+    def read():
+        for _ in range(30):
+            batch = buffer.sample(16, timeout=PATIENCE)
+            assert (batch["wide"] == batch["narrow"][:, None]).all()
+            buffer.update_priorities(batch["id"], batch["narrow"])
+
+    writers = [threads.submit(write, k) for k in (0, 1)]
+    try:
+        for reader in [threads.submit(read) for _ in range(2)]:
+            reader.result(PATIENCE)
+    finally:
+        done.set()
+    for writer in writers:
+        writer.result(PATIENCE)
+
+
+def test_racing_first_adds_lose_nothing(threads):
+    buffer = nr.ReplayBuffer(400)
+    list(threads.map(lambda x: buffer.add(x=x), range(400)))
+    assert sorted(column(buffer, "x")) == list(range(400))
+
+
+def once_waiting(threads, buffer):
+    batch = threads.submit(buffer.sample, 1, timeout=None)
+    while not buffer._waiting and not batch.done():
+        time.sleep(0.001)
+    return batch
+
+
+WRITERS = {
+    "add": lambda buffer: buffer.add(x=7),
+    "extend": lambda buffer: buffer.extend(x=[7]),
+    "kernel": lambda buffer: kernels.add(buffer.state, 0, (7,)),
+}
+
+
+@pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
+def test_a_waiting_sample_gets_the_first_item(threads, write):
+    with nr.ReplayBuffer(4, {"x": nr.Field()}) as buffer:
+        batch = once_waiting(threads, buffer)
+        write(buffer)
+        assert batch.result(PATIENCE)["x"].tolist() == [7]
+
+
+def test_closing_wakes_a_waiting_sample(threads):
+    with nr.ReplayBuffer(4) as buffer:
+        batch = once_waiting(threads, buffer)
+    with pytest.raises(ValueError, match="closed"):
+        batch.result(PATIENCE)
+
+
+def test_a_wait_runs_out():
+    with pytest.raises(nr.EmptyBufferError, match=r"after 0\.01 s"):
+        nr.ReplayBuffer(4).sample(1, timeout=0.01)

@@ -1,0 +1,60 @@
+"""The compile cache, seen from fresh processes that run a copy of the package."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import nbreplay
+
+pytestmark = pytest.mark.compiled
+
+PROGRAM = """
+from nbreplay import kernels
+from nbreplay.kernels._tree_api import _build
+try:
+    kernels.tree_build(kernels.make_tree(2), [1, -7.5])
+except ValueError as error:
+    print("cached" if _build.stats.cache_hits else "compiled", error)
+"""
+REFUSAL = "masses: expected numbers from 0 to 1e+270, got -7.5 at position 1"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    ignore = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(nbreplay.__file__).parent, tmp_path / "nbreplay", ignore=ignore)
+    return tmp_path
+
+
+def run(folder, **variables):
+    inherited = {name: value for name, value in os.environ.items() if "NUMBA" not in name}
+    command = [sys.executable, "-W", "error", "-c", PROGRAM]
+    return subprocess.check_output(command, cwd=folder, env=inherited | variables, text=True).strip()
+
+
+def test_only_an_entry_that_is_whole_and_current_is_served(folder):
+    assert run(folder) == f"compiled {REFUSAL}"
+    assert run(folder) == f"cached {REFUSAL}"
+    assert run(folder, NUMBA_BOUNDSCHECK="1") == f"compiled {REFUSAL}"
+
+    entries = list(folder.rglob("*.nbc"))
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:-100])
+    assert run(folder) == f"compiled {REFUSAL}"
+
+    other_file = folder / "nbreplay/kernels/_tree.py"
+    other_file.write_text(other_file.read_text().replace("1e270", "1e200"))
+    assert run(folder) == f"compiled {REFUSAL.replace('270', '200')}"
+    assert not any(entry.exists() for entry in entries)
+
+
+def test_it_runs_with_nowhere_to_write(folder):
+    blocker = folder / "nbreplay/kernels/__pycache__"
+    blocker.touch()
+    nowhere = dict(HOME=str(blocker), XDG_CACHE_HOME=str(blocker))
+    assert run(folder, **nowhere) == f"compiled {REFUSAL}"
+    assert not list(folder.rglob("*.nbc"))

@@ -245,7 +245,9 @@ SHARES = {
 }
 
 
-@pytest.mark.parametrize("views", [st.just(nr.Steps()), transition_views()], ids=["steps", "n_step"])
+@pytest.mark.parametrize(
+    "views", [st.just(nr.Steps()), transition_views()], ids=["steps", "n_step"]
+)
 @given(
     data=st.data(),
     seed=st.integers(0, 2**32),

@@ -16,7 +16,9 @@ from nbreplay import kernels
 @pytest.mark.parametrize("framework", [torch, jnp], ids=["torch", "jax"])
 def test_tensors_are_accepted(framework):
     buffer = nr.ReplayBuffer(4)
-    buffer.add(x=framework.asarray([[1.0, 2.0]]).T, half=framework.ones(1, dtype=framework.bfloat16))
+    buffer.add(
+        x=framework.asarray([[1.0, 2.0]]).T, half=framework.ones(1, dtype=framework.bfloat16)
+    )
     assert_same(everything(buffer)["x"], np.array([[[1], [2]]], np.float32))
     assert_same(everything(buffer)["half"], np.ones((1, 1), ml_dtypes.bfloat16))
 

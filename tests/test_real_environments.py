@@ -37,9 +37,11 @@ def assert_matches(buffer, logs):
             assert batch["terminated"][i] == last.terminated
             reward = sum(GAMMA**k * step.reward for k, step in enumerate(window))
             assert batch["reward"][i] == pytest.approx(reward)
-            assert batch["discount"][i] == pytest.approx(GAMMA ** len(window) * (not last.terminated))
+            assert batch["discount"][i] == pytest.approx(
+                GAMMA ** len(window) * (not last.terminated)
+            )
     assert batch["terminated"].any()
-    assert batch["truncated"][:-len(logs) * N_STEP].any()
+    assert batch["truncated"][: -len(logs) * N_STEP].any()
 
 
 @pytest.mark.parametrize("given", ["frames", "stacks"])
@@ -65,8 +67,8 @@ def run_vector(envs, steps, capacity, **options):
     view = nr.Transitions(N_STEP, GAMMA, autoreset=mode, **options)
     buffer = nr.ReplayBuffer(capacity, view=view, streams=envs.num_envs)
     logs, ended = [[] for _ in range(envs.num_envs)], np.zeros(envs.num_envs, bool)
-    obs, _ = envs.reset(seed=0)
-    for action in np.random.default_rng(0).integers(2, size=(steps, envs.num_envs)):
+    (obs, _), actions = envs.reset(seed=0), envs.single_action_space.n
+    for action in np.random.default_rng(0).integers(actions, size=(steps, envs.num_envs)):
         shown, reward, terminated, truncated, info = envs.step(action)
         next_obs, is_filler, ended = shown.copy(), ended, terminated | truncated
         if mode == gym.vector.AutoresetMode.SAME_STEP:

@@ -147,7 +147,9 @@ class Design:
         plan = Core(
             ring=_ring_plan(view._stored(schema) if schema else [], streams, rows),
             items=_items_plan(streams, rows),
-            view_state=view._plan(schema, streams, rows, self.streams is not None) if schema else (),
+            view_state=view._plan(schema, streams, rows, self.streams is not None)
+            if schema
+            else (),
             selector=self.selector._plan(ItemSpace(streams, rows, view._delay())),
             rng=zeros(1, np.uint64, self.seed.generate_state(1, np.uint64)),
             counters=zeros(1, COUNTERS),

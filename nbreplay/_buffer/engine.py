@@ -23,7 +23,7 @@ _NOGIL_BYTES = 4 << 20  # A smaller batch is built sooner than the GIL may come 
 
 
 @functools.cache
-def _entry_points(view_state: type, selector_state: type) -> SimpleNamespace:
+def _entry_points(kind: tuple[type, type]) -> SimpleNamespace:
     """The kernels of `_entries` for one kind of buffer, each compiled at its first call."""
     points = SimpleNamespace()
 
@@ -52,7 +52,8 @@ class Engine:
         self._design = design
         self._pool = BatchPool(self.items)
         self._pinned = Pinned(self.core)
-        self._run = _entry_points(type(self.core.view_state), type(self.core.selector))
+        kind: Any = type(self.core.view_state), type(self.core.selector)
+        self._run = _entry_points(kind)
         self._counts = memoryview(self.core.items.counts)  # type: ignore[arg-type]
         self._stream_count = design.stream_count
         self._all_streams, self._one_stream = self._stage(None), self._stage(0)

@@ -66,7 +66,7 @@ def _slow_route(leaf: Leaf, cell: np.ndarray, leading: Shape) -> Callable[[Any],
 
     if cell.dtype != _FLOAT32 or cell.ndim == 0 or cell.size > _PACKED_FLOATS:
         return store
-    pack = struct.Struct(f"={cell.size}f").pack_into
+    pack: Any = struct.Struct(f"={cell.size}f").pack_into
 
     def narrow(value: Any) -> None:
         """Packing refuses what would overflow, at a fraction of the cost of numpy's checks."""

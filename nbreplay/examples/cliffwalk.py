@@ -22,7 +22,10 @@ from nbreplay.examples import _cli
 _STEP_SIZE = 0.25
 _TOLERANCE = 1e-3
 _MAX_STATES = 20
-_SELECTORS = {"uniform": nr.Uniform(), "prioritized": nr.Prioritized(alpha=1.0)}
+_SELECTORS: dict[str, nr.Uniform | nr.Prioritized] = {
+    "uniform": nr.Uniform(),
+    "prioritized": nr.Prioritized(alpha=1.0),
+}
 
 
 @numba.njit  # type: ignore[untyped-decorator]

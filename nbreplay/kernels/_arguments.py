@@ -13,7 +13,7 @@ from numba.core import cgutils
 
 from nbreplay._schema.casting import as_array, number_kind
 from nbreplay.kernels._jit import twin
-from nbreplay.kernels._refusals import RefusedTypeError, RefusedValueError
+from nbreplay.kernels._refusals import RefusedTypeError, RefusedValueError, refuse_type
 
 _WHOLE = (types.Integer,)
 _REAL = (types.Integer, types.Float, types.Boolean)
@@ -40,8 +40,7 @@ def _refusing(name: Any, expected: str, got: Any, placeholder: Any) -> Any:
     message = _wrong_type(name, expected, got)
 
     def refuse(value: Any, name: str) -> Any:
-        if message:
-            raise TypeError(message)
+        refuse_type(message)
         return placeholder
 
     return refuse
@@ -106,7 +105,7 @@ def whole_numbers(value: Any, name: str) -> np.ndarray:
     array = as_array(value, name)
     if array.dtype.kind not in "iu" and array.size:
         raise TypeError(_wrong_type(name, "whole numbers", array.dtype))
-    return np.require(array, np.int64, "CAW").reshape(-1)
+    return np.require(array, np.int64, ["C", "A", "W"]).reshape(-1)
 
 
 def _real_numbers(value: Any, name: Any) -> Any:
@@ -121,7 +120,7 @@ def real_numbers(value: Any, name: str) -> np.ndarray:
     array = as_array(value, name)
     if number_kind(array.dtype) in (None, "c"):
         raise TypeError(_wrong_type(name, "real numbers", array.dtype))
-    return np.require(array, np.float64, "CAW").reshape(-1)
+    return np.require(array, np.float64, ["C", "A", "W"]).reshape(-1)
 
 
 def _flags(value: Any, name: Any) -> Any:
@@ -204,8 +203,7 @@ def _writable(value: Any, dtype: Any, name: Any) -> Any:
     message = _wrong_type(name, expected, value)
 
     def refuse(value: Any, dtype: Any, name: str) -> Any:
-        if message:
-            raise TypeError(message)
+        refuse_type(message)
         return np.zeros(0, element)
 
     return refuse

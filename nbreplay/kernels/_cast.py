@@ -1,5 +1,7 @@
 """Casts a step that nopython code gives, by the rules that `ReplayBuffer.add` follows."""
 
+from typing import Any
+
 import numpy as np
 
 from nbreplay.kernels._forms import CODE, ITEMSIZE, Forms, form_at, shape_in, starts_with
@@ -83,7 +85,7 @@ def _exact_whole(value: float) -> tuple[bool, np.int64, bool]:
 
 
 @inline
-def _holds(code: int, itemsize: int, bits: np.int64, huge: bool) -> bool:
+def _holds(code: int, itemsize: int, bits: Any, huge: Any) -> bool:
     if itemsize == 8:
         return (huge or bits >= 0) if code == UINT64 else not huge
     width = 1 if code == BOOL else 8 * itemsize

@@ -18,8 +18,10 @@ from nbreplay.kernels._jit import twin
 from nbreplay.kernels._memory import borrowed_array
 from nbreplay.kernels._numbers import type_code
 from nbreplay.kernels._pinned import address_of
+from nbreplay.kernels._refusals import refuse_type
 from nbreplay.kernels._ring import SPAN
 
+_NOT_A_TUPLE = "values: expected a tuple of the leaves, got {}"
 _I64 = ir.IntType(64)
 _SCALARS = (types.Number, types.Boolean, types.NPDatetime, types.NPTimedelta)
 _DESCRIPTION = types.Tuple((types.Array(from_dtype(SPAN), 1, "C"), types.int64[::1]))
@@ -48,7 +50,13 @@ def contiguous(value: Any) -> np.ndarray:
 
 def _all_contiguous(values: Any) -> Any:
     if not isinstance(values, types.BaseTuple):
-        return None
+        message = _NOT_A_TUPLE.format(values)
+
+        def refuse(values: Any) -> Any:
+            refuse_type(message)
+            return (0,)
+
+        return refuse
     if all(map(_is_contiguous, values)):
         return lambda values: values
     return lambda values: (contiguous(values[0]),) + all_contiguous(values[1:])  # noqa: RUF005
@@ -57,7 +65,7 @@ def _all_contiguous(values: Any) -> Any:
 @twin(_all_contiguous)
 def all_contiguous(values: tuple[Any, ...]) -> tuple[np.ndarray, ...]:
     if not isinstance(values, tuple):
-        raise TypeError(f"values: expected a tuple of the leaves, got {type(values).__name__}")
+        raise TypeError(_NOT_A_TUPLE.format(type(values).__name__))
     return tuple(map(contiguous, values))
 
 

@@ -111,7 +111,9 @@ def add_steps(core: Core, steps: Incoming, with_priorities: bool) -> bool:
     counters, j = core.counters[0], 0
     for step in range(len(steps.plan)):
         stream, how = steps.streams[j], int(steps.plan[step])
-        row = _view.write_step(core.view_state, core.ring, counters, stream, steps.sources, step, how)
+        row = _view.write_step(
+            core.view_state, core.ring, counters, stream, steps.sources, step, how
+        )
         if row != _view.NO_ROW:
             priority = steps.priorities[step] if with_priorities else np.nan
             _selector.on_row(core.selector, stream, row, priority)

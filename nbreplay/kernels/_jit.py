@@ -78,7 +78,7 @@ def _route(front: Callable[..., Any], choose: Callable[[Any], Any]) -> None:
 def _kernel(function: Function, **options: bool) -> Function:
     if not JIT_ENABLED:
         # Machine arithmetic wraps and overflows in silence.
-        return cast(Function, np.errstate(all="ignore")(function))
+        return np.errstate(all="ignore")(function)
     dispatcher = _compiled(function, **options)
     enable_cache(dispatcher)
     return cast(Function, dispatcher)

@@ -69,7 +69,8 @@ def _bytes_at(typing: Any, address: Any, length: Any) -> Any:
 def bytes_at(address: int, length: int) -> np.ndarray:
     if length == 0:
         return np.empty(0, np.uint8)
-    return np.frombuffer((ctypes.c_uint8 * int(length)).from_address(int(address)), np.uint8)
+    memory: Any = (ctypes.c_uint8 * int(length)).from_address(int(address))
+    return np.frombuffer(memory, np.uint8)
 
 
 def _part(typing: Any, array: Any, start: Any, count: Any) -> Any:

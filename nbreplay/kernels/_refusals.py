@@ -47,5 +47,11 @@ class RefusedKeyError(KeyError):
 
 
 @refusal
+def refuse_type(message: str) -> None:
+    """Unlike after a `raise`, Numba types what follows, so the caller still has a result type."""
+    raise TypeError(message)
+
+
+@refusal
 def refuse_empty() -> None:
     raise EmptyBufferError("nothing to sample: the buffer holds no item yet")

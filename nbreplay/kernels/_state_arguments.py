@@ -10,6 +10,7 @@ from nbreplay.kernels._arguments import check_not_frozen, element_type, whole_nu
 from nbreplay.kernels._forms import State
 from nbreplay.kernels._items import outgrew_int32
 from nbreplay.kernels._jit import twin
+from nbreplay.kernels._refusals import refuse_type
 
 _NOT_A_BATCH = "out: expected a tuple of writable, C-contiguous arrays, as make_batch gives"
 _NARROW_IDS = "ids: expected int64, as this buffer's ids have passed 2**31"
@@ -36,8 +37,7 @@ def _checked_batch(out: Any) -> Any:
         return out
 
     def refuse(out: Any) -> Any:
-        if _NOT_A_BATCH:
-            raise TypeError(_NOT_A_BATCH)
+        refuse_type(_NOT_A_BATCH)
         return (np.zeros(0),)
 
     is_batch = isinstance(out, types.BaseTuple) and len(out) and all(map(is_writable, out))

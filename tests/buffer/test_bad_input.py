@@ -147,7 +147,13 @@ def test_a_batch_too_large_for_the_machine(full, batch_size):
 
 @pytest.mark.parametrize(
     ("stream", "error"),
-    [(3, ValueError), (-1, ValueError), ([0, 0], ValueError), ([True], ValueError), (0.0, TypeError)],
+    [
+        (3, ValueError),
+        (-1, ValueError),
+        ([0, 0], ValueError),
+        ([True], ValueError),
+        (0.0, TypeError),
+    ],
 )
 def test_bad_streams(stream, error):
     buffer = nr.ReplayBuffer(6, {"x": nr.Field()}, streams=3)

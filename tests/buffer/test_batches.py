@@ -79,7 +79,11 @@ def test_out_is_filled_in_place():
 @pytest.mark.parametrize(
     ("x", "error", "message"),
     [
-        (np.zeros((7, 4), np.float32), ValueError, r"shape \(8, 4\), got float32 of shape \(7, 4\)"),
+        (
+            np.zeros((7, 4), np.float32),
+            ValueError,
+            r"shape \(8, 4\), got float32 of shape \(7, 4\)",
+        ),
         (np.zeros((8, 4), np.float16), ValueError, "float32 .* got float16"),
         (np.zeros((4, 8), np.float32).T, ValueError, "a writable, C-contiguous array"),
         (np.frombuffer(bytes(128), np.float32).reshape(8, 4), ValueError, "a writable"),

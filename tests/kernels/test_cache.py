@@ -33,7 +33,9 @@ def folder(tmp_path):
 def run(folder, **variables):
     inherited = {name: value for name, value in os.environ.items() if "NUMBA" not in name}
     command = [sys.executable, "-W", "error", "-c", PROGRAM]
-    return subprocess.check_output(command, cwd=folder, env=inherited | variables, text=True).strip()
+    return subprocess.check_output(
+        command, cwd=folder, env=inherited | variables, text=True
+    ).strip()
 
 
 def test_only_an_entry_that_is_whole_and_current_is_served(folder):

@@ -66,7 +66,7 @@ def test_a_compiled_loop_matches_the_methods():
 
     def make():
         fields = {"obs": nr.Field(2, np.uint8), "action": nr.Field((), np.int16)}
-        view, selector = nr.Transitions(2, frame_stack=2), nr.Prioritized()
+        view, selector = nr.Transitions(2, frame_stack=2, autoreset="disabled"), nr.Prioritized()
         return nr.ReplayBuffer(24, fields, view=view, selector=selector, streams=2, seed=0)
 
     compiled, plain = make(), make()

@@ -148,7 +148,8 @@ def test_the_number_of_leaves_has_a_limit():
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype"), [(-1, "f4"), (1.5, "f4"), ((1,) * 17, "f4"), ((), object), ((), "U"), ((), None)]
+    ("shape", "dtype"),
+    [(-1, "f4"), (1.5, "f4"), ((1,) * 17, "f4"), ((), object), ((), "U"), ((), None)],
 )
 def test_a_bad_field(shape, dtype):
     with pytest.raises((ValueError, TypeError), match=r"^(shape|dtype): expected"):

@@ -79,7 +79,7 @@ def tianshou(rows: int) -> Entry:
     buffer = PrioritizedReplayBuffer(rows, ALPHA, BETA, stack_num=STACK, ignore_obs_next=True)
     repeats = rows // EPISODE_STEPS
     fill_tianshou(buffer, **{name: np.concatenate([a] * repeats) for name, a in episode.items()})
-    steps = itertools.cycle(map(Batch, workloads.one_by_one(episode)))
+    steps = itertools.cycle([Batch(step) for step in workloads.one_by_one(episode)])
     samples = {work: functools.partial(buffer.sample, size) for work, size in SAMPLES.items()}
     return {**samples, ADD: lambda: buffer.add(next(steps))}
 

@@ -20,7 +20,7 @@ UNIFORM_ADD = "Control: uniform add"
 
 def _single_steps(convert: Callable[[dict[str, Any]], Any] = dict) -> Any:
     """Already in the form that the library takes, so that converting is not timed."""
-    return itertools.cycle(map(convert, workloads.one_by_one(workloads.control_steps(1000))))
+    return itertools.cycle(list(map(convert, workloads.one_by_one(workloads.control_steps(1000)))))
 
 
 def nbreplay(rows: int) -> Entry:
@@ -106,7 +106,7 @@ def torchrl(rows: int) -> Entry:
     def tensors(step: dict[str, Any], *batch_size: int) -> TensorDict:
         return TensorDict({name: torch.as_tensor(v) for name, v in step.items()}, batch_size)
 
-    torch.set_num_threads(1)  # Quicker than two, at these sizes.
+    torch.set_num_threads(1)  # More are no quicker at these sizes, and spin in others' turns.
     sampler = PrioritizedSampler(rows, ALPHA, BETA)
     buffer = ReplayBuffer(storage=LazyTensorStorage(rows), sampler=sampler, batch_size=BATCH)
     indices = buffer.extend(tensors(workloads.control_steps(rows), rows))
@@ -136,30 +136,29 @@ def flashbax(rows: int) -> Entry:
     state = buffer.init({name: column[0] for name, column in data.items()})
     state = make(True).add(state, data)
     state = buffer.set_priorities(state, jax.numpy.arange(rows), workloads.priorities(rows))
-    key, steps = jax.random.key(0), _single_steps(jax.device_put)
-    errors = itertools.cycle(map(jax.device_put, workloads.priorities(64 * BATCH).reshape(64, -1)))
+    key = jax.random.key(0)
+    steps = _single_steps(lambda step: {k: jax.numpy.array(step[k], data[k].dtype) for k in data})
+    errors = itertools.cycle(jax.device_put(np.split(workloads.priorities(64 * BATCH), 64)))
 
+    @jax.jit
     def draw(state: Any, key: Any) -> Any:
         key, used = jax.random.split(key)
         return key, buffer.sample(state, used)
 
-    def draw_and_set(state: Any, key: Any, priorities: Any) -> Any:
-        key, batch = draw(state, key)
-        return buffer.set_priorities(state, batch.indices, priorities), key, batch
-
-    jitted_draw = jax.jit(draw)
-    jitted_draw_and_set = jax.jit(draw_and_set, donate_argnums=0)
+    # Jitted together with the draw, this would copy the whole tree.
+    set_priorities = jax.jit(buffer.set_priorities, donate_argnums=0)
     jitted_add = jax.jit(buffer.add, donate_argnums=0)
 
     def sample() -> None:
         nonlocal key
-        key, batch = jitted_draw(state, key)
+        key, batch = draw(state, key)
         batch.indices.block_until_ready()
 
     def sample_and_update() -> None:
         nonlocal state, key
-        state, key, batch = jitted_draw_and_set(state, key, next(errors))
-        batch.indices.block_until_ready()
+        key, batch = draw(state, key)
+        state = set_priorities(state, batch.indices, next(errors))
+        state.sum_tree_state.nodes.block_until_ready()
 
     def add() -> None:
         nonlocal state

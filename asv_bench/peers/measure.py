@@ -28,7 +28,7 @@ def _atari_with_raised_malloc(rows: int, turns: int) -> Times:
     return {f"{work}, malloc thresholds raised": times[work] for work in atari.SAMPLES}
 
 
-def measure_all(turns: int, shrink: int = 1) -> dict[str, Any]:
+def measure_all(turns: int) -> dict[str, Any]:
     def run(part: Callable[[int, int], Any], rows: int, **variables: str) -> Any:
         print(f"Measuring {part.__name__.strip('_').replace('_', ' ')}", flush=True)
         spawn = multiprocessing.get_context("spawn")
@@ -36,7 +36,7 @@ def measure_all(turns: int, shrink: int = 1) -> dict[str, Any]:
             mock.patch.dict(os.environ, variables),
             concurrent.futures.ProcessPoolExecutor(1, spawn) as pool,
         ):
-            return pool.submit(part, rows // shrink, turns).result()
+            return pool.submit(part, rows, turns).result()
 
     return {
         "races": {

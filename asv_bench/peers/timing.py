@@ -13,6 +13,10 @@ Times = dict[str, dict[str, float]]
 _TURN_SECONDS = 0.04
 
 
+def microseconds(seconds: float) -> str:
+    return f"{seconds * 1e6:,.{1 if seconds < 1e-4 else 0}f}"
+
+
 def _turn(call: Call, count: int) -> float:
     result = call()  # The first call pays for the cache that the last contender left.
     start = time.perf_counter()

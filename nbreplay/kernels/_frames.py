@@ -51,6 +51,9 @@ def build_stack(
 ) -> None:
     """Fills `stack` with the frames up to `slot`, oldest first, padding those before `behind`."""
     width = len(stack) // frames
+    if unit == stride == width and behind == frames - 1 and slot - behind >= start:
+        copy_bytes(stack, 0, column, (slot - behind) * stride, len(stack))
+        return
     if frames == _QUAD and unit == 1 and behind == _QUAD - 1:
         _interleave_quad(
             stack,

@@ -1,0 +1,36 @@
+import dataclasses
+import re
+from pathlib import Path
+
+import pytest
+
+import nbreplay as nr
+
+ROOT = Path(__file__).parents[2]
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path.read_text("utf-8")
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+
+
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
+def test_the_code_runs(page):
+    blocks = re.findall(r"^```python\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
+    assert len(blocks) == PAGES[page].count("```python")
+    exec(compile("\n".join(blocks), f"the code of {page}", "exec"), {"__name__": "docs"})
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([\w/.]+)#?([\w-]*)\)", PAGES[page]):
+        target = (ROOT / page).parent / name
+        assert target.exists()
+        if anchor:
+            assert f"# {anchor.replace('-', ' ')}\n" in target.read_text("utf-8").lower()
+
+
+def test_every_public_name_is_documented():
+    code = " ".join(re.findall(r"`([^`\n]+)`", "\n".join(PAGES.values())))
+    names = {*nr.__all__, *nr.kernels.__all__, *vars(nr.ReplayBuffer)}
+    names |= {f.name for kind in (nr.Transitions, nr.Prioritized) for f in dataclasses.fields(kind)}
+    assert {name for name in names if name[0] != "_"} <= set(re.findall(r"\w+", code))

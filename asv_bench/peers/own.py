@@ -44,8 +44,8 @@ def nopython(rows: int, turns: int) -> Times:
     compiled_loop = functools.partial(
         workloads.nopython_loop, buffer.state, out, (*steps.values(),), errors
     )
-    work = "Control, inside `@njit`: add + sample 32 + update"
-    times = race({"nbreplay": {work: compiled_loop}, "our methods": {work: python_loop}}, turns)
+    work = "In `@njit`: add + sample 32 + update"
+    times = race({"nbreplay": {work: compiled_loop}, "from Python": {work: python_loop}}, turns)
     return {work: {name: seconds / _LOOP_STEPS for name, seconds in times[work].items()}}
 
 

@@ -11,6 +11,8 @@ Entry = dict[str, Call]
 Times = dict[str, dict[str, float]]
 
 _TURN_SECONDS = 0.04
+# A virtual machine can read memory several times slower for a while after first touching it.
+_WARM_UP_SECONDS = 20
 
 
 def microseconds(seconds: float) -> str:
@@ -29,10 +31,18 @@ def _turn(call: Call, count: int) -> float:
 
 def race(entries: dict[str, Entry], turns: int) -> Times:
     """The median time of each contender at each piece of work that it enters."""
-    times: Times = {}
-    for work in dict.fromkeys(work for entry in entries.values() for work in entry):
-        calls = {name: entry[work] for name, entry in entries.items() if work in entry}
-        counts = {name: 1 + int(_TURN_SECONDS / _turn(call, 3)) for name, call in calls.items()}
-        laps = [{name: _turn(calls[name], counts[name]) for name in calls} for _ in range(turns)]
-        times[work] = {name: statistics.median(lap[name] for lap in laps) for name in calls}
+    works = dict.fromkeys(work for entry in entries.values() for work in entry)
+    calls = {(w, name): entry[w] for w in works for name, entry in entries.items() if w in entry}
+    counts = dict.fromkeys(calls, 1)
+
+    def lap() -> dict[tuple[str, str], float]:
+        return {key: _turn(call, counts[key]) for key, call in calls.items()}
+
+    warm = time.perf_counter() + _WARM_UP_SECONDS
+    while time.perf_counter() < warm:
+        counts = {key: 1 + int(_TURN_SECONDS / seconds) for key, seconds in lap().items()}
+    laps = [lap() for _ in range(turns)]
+    times: Times = {work: {} for work in works}
+    for work, name in calls:
+        times[work][name] = statistics.median(each[work, name] for each in laps)
     return times

@@ -18,6 +18,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 
 _CHECKSUM_BYTES = 32
 
@@ -78,6 +79,12 @@ class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
         python = self._impl.filename_base.rpartition(".")[2]
         name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}.{python}"
         self._cache_file = _Entries(Path(self.cache_path), name)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would first import all that its compiler knows, SciPy included, which doubles a
+        # warm start. Finished machine code needs only the runtime.
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with contextlib.suppress(OSError):  # A full disk only costs the next start its compile.

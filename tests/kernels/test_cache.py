@@ -54,6 +54,20 @@ def test_only_an_entry_that_is_whole_and_current_is_served(folder):
     assert not any(entry.exists() for entry in entries)
 
 
+def test_a_warm_start_runs_and_refuses_without_the_compiler():
+    program = """
+import sys, nbreplay as nr
+buffer = nr.ReplayBuffer(8, view=nr.Transitions(), selector=nr.Prioritized())
+buffer.add(obs=1, action=0, reward=3, next_obs=2, terminated=True, truncated=False)
+try:
+    buffer.update_priorities([5], [1])
+except KeyError as error:
+    print(buffer.sample(1)["reward"], "id 5 " in str(error), "numba.np.linalg" in sys.modules)
+"""
+    subprocess.check_output([sys.executable, "-c", program])
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"[3.] True False\n"
+
+
 def test_it_runs_with_nowhere_to_write(folder):
     blocker = folder / "nbreplay/kernels/__pycache__"
     blocker.touch()

@@ -90,7 +90,6 @@ class NaiveBuffer:
 
     def end_episode(self, number):
         stream = self.streams[number]
-        stream.final_obs = None
         if self._is_open(stream):
             stream.episodes[-1].is_open = False
             stream.episodes[-1].records[-1].step["truncated"] = np.True_

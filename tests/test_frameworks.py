@@ -2,6 +2,7 @@
 
 import sys
 
+import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
@@ -39,8 +40,14 @@ def test_tensors_that_need_gradients_are_accepted():
 
 def test_a_tensor_off_the_cpu_is_refused():
     buffer = with_priorities([1])
-    with refused(buffer, TypeError, "x: expected a tensor on the CPU, got one on meta"):
+    with refused(buffer, TypeError, "x: .* must be on the CPU, and this one is on meta"):
         buffer.add(x=torch.ones((), device="meta"))
+
+
+def test_what_numpy_cannot_read_is_refused_by_name():
+    for value in (torch.eye(2).to_sparse(), jax.random.key(0)):
+        with pytest.raises(TypeError, match="x: expected an array"):
+            nr.ReplayBuffer(4).add(x=value)
 
 
 def test_to_torch_keeps_the_nesting_and_shares_the_memory():

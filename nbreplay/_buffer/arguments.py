@@ -9,7 +9,7 @@ import numpy as np
 from nbreplay._schema import options
 from nbreplay._schema.casting import as_array, number_kind
 from nbreplay._schema.field import MAX_AXES
-from nbreplay.kernels._items import outgrew_int32
+from nbreplay.kernels._items import needs_wide_ids
 
 Shape = tuple[int, ...]
 
@@ -59,7 +59,7 @@ def flat_ids(ids: Any, written: np.ndarray | None) -> tuple[np.ndarray, Shape]:
             raise TypeError(f"ids: expected whole numbers, got {given.dtype}")
         if given.dtype == np.uint64 and given.max() >= 2**63:
             raise KeyError(f"id {given.max()} is past its stream's newest row")
-        if given.itemsize < 8 and written is not None and outgrew_int32(written):
+        if given.itemsize < 8 and written is not None and needs_wide_ids(written):
             raise ValueError(f"ids: expected int64, as ids have passed 2**31; got {given.dtype}")
     return given.astype(np.int64).ravel(), given.shape
 

@@ -176,7 +176,7 @@ class ReplayBuffer:
             out: An earlier batch of this shape, to be overwritten and returned.
             timeout: Seconds to wait for an item before `EmptyBufferError`; `None` is for ever.
         """
-        plain = type(batch_size) is int and batch_size > 0
+        plain = type(batch_size) is int and 0 < batch_size < 2**62
         shape: Any = (batch_size,) if plain else arguments.batch_shape(batch_size)
         beta = math.nan if beta is None else options.real("beta", beta)
         if n_step is None and gamma is None:

@@ -11,9 +11,9 @@ _PYTHON_DTYPES = {"f": np.float32, "c": np.complex64, "i": np.int64, "u": np.uin
 _EXACT_IN_FLOAT64 = 2**53
 
 
-def _from_torch(tensor: Any, label: str) -> np.ndarray:
+def _from_torch(tensor: Any) -> np.ndarray:
     if tensor.device.type != "cpu":
-        raise TypeError(f"{label}: expected a tensor on the CPU, got one on {tensor.device}")
+        raise TypeError(f"a tensor must be on the CPU, and this one is on {tensor.device}")
     torch = sys.modules["torch"]
     if tensor.dtype == torch.bfloat16:
         try:
@@ -23,16 +23,39 @@ def _from_torch(tensor: Any, label: str) -> np.ndarray:
     return tensor.numpy(force=True)
 
 
+def _unrounded(value: list | tuple, floats: np.ndarray, label: str) -> np.ndarray:
+    """numpy makes floats of a list's integers if they meet a float, or int64 meets uint64."""
+    sizes = np.abs(floats)
+    if not ((sizes >= _EXACT_IN_FLOAT64) & (sizes <= 2.0**64)).any():
+        return floats
+    numbers = np.array(value, dtype=object).ravel()
+    wholes = [int(number) for number in numbers if isinstance(number, int | np.integer)]
+    if len(wholes) == len(numbers) and (min(wholes) >= 0 or max(wholes) < 2**63):
+        return np.array(wholes, np.int64 if max(wholes) < 2**63 else np.uint64).reshape(
+            floats.shape
+        )
+    if rounded := [number for number in wholes if float(number) != number]:
+        raise ValueError(
+            f"{label}: expected numbers that one dtype holds, got {rounded[0]} among other kinds"
+        )
+    return floats
+
+
 def as_array(value: Any, label: str) -> np.ndarray:
+    """An array of exactly these values."""
     if type(value) is np.ndarray:
         return value
     torch = sys.modules.get("torch")
     try:
         if torch is not None and isinstance(value, torch.Tensor):
-            return _from_torch(value, label)
-        return np.asarray(value)
-    except (ValueError, RuntimeError) as error:
-        raise ValueError(f"{label}: expected an array or a number ({error})") from error
+            return _from_torch(value)
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        refusal = TypeError if isinstance(error, TypeError) else ValueError
+        raise refusal(f"{label}: expected an array or a number ({error})") from error
+    if isinstance(value, list | tuple) and array.dtype.char in "dD":
+        return _unrounded(value, array, label)
+    return array
 
 
 def _holds_only_python_numbers(value: Any) -> bool:
@@ -78,15 +101,6 @@ def _changed(given: np.ndarray, cast: np.ndarray, source: str, target: str) -> n
     return changed
 
 
-def _whole_numbers_exactly(value: Any, dtype: np.dtype, label: str) -> np.ndarray:
-    """For Python ints that numpy would round to float64, or hold as objects."""
-    numbers, limits = np.array(value, dtype=object), np.iinfo(dtype)
-    for number in numbers.flat:
-        if not limits.min <= number <= limits.max or number % 1 != 0:
-            raise ValueError(f"{label}: expected whole numbers that {dtype} holds, got {number}")
-    return numbers.astype(dtype)
-
-
 def _cast(given: np.ndarray, dtype: np.dtype, label: str) -> np.ndarray:
     source, target = number_kind(given.dtype), number_kind(dtype)
     if source and target and (source != "c" or target == "c"):
@@ -119,10 +133,10 @@ def conform(value: Any, shape: tuple[int, ...], dtype: np.dtype, label: str) -> 
         raise ValueError(f"{label}: expected shape {shape}, got {got}")
     if given.dtype == dtype:
         return given if given.flags.c_contiguous else np.ascontiguousarray(given)
-    if dtype.kind in "iu" and given.dtype.kind in "fO" and isinstance(value, int | list | tuple):
-        rounded = given.dtype.hasobject or (np.abs(given) >= _EXACT_IN_FLOAT64).any()
-        if rounded and _holds_only_python_numbers(value):
-            return _whole_numbers_exactly(value, dtype, label)
+    if given.dtype.hasobject and _holds_only_python_numbers(value):
+        raise ValueError(
+            f"{label}: expected values that {dtype} holds, got an integer past 64 bits"
+        )
     if given.dtype.hasobject:
         raise TypeError(f"{label}: expected {dtype} values, got {type(value).__name__}")
     return _cast(given, dtype, label)

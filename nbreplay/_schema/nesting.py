@@ -115,7 +115,7 @@ def _collect(nest: Nest, value: Any, path: Path, found: list[Any]) -> None:
             _refuse_names(nest, value, path)
         children: Any = nest.items()
     else:
-        if not isinstance(value, tuple | list):
+        if not isinstance(value, tuple):  # A list may be of steps, which would be transposed.
             got = type(value).__name__
             raise TypeError(f"{label_of(path)}: expected a tuple of {len(nest)}, got {got}")
         if len(value) != len(nest):

@@ -3,9 +3,12 @@
 import math
 import numbers
 import reprlib
+import sys
 from typing import Any
 
 import numpy as np
+
+_LARGEST = sys.float_info.max
 
 
 def _scalar(value: Any) -> Any:
@@ -28,7 +31,7 @@ def whole(name: str, value: Any, lowest: int, highest: float = math.inf) -> int:
     return int(value)
 
 
-def real(name: str, value: Any, highest: float = 1.7976931348623157e308) -> float:
+def real(name: str, value: Any, highest: float = _LARGEST) -> float:
     """`value` as a float from 0 to `highest`."""
     if type(value) is float and 0.0 <= value <= highest:
         return value
@@ -38,7 +41,7 @@ def real(name: str, value: Any, highest: float = 1.7976931348623157e308) -> floa
         raise TypeError(_refusal(name, expected, value))
     if not (value >= 0 and value <= highest):  # type: ignore[operator]
         raise ValueError(_refusal(name, expected, value))
-    return float(value)
+    return math.inf if value > _LARGEST else float(value)  # type: ignore[operator]
 
 
 def flag(name: str, value: Any) -> bool:

@@ -7,24 +7,22 @@ import operator
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
+from numba import types
 
+from nbreplay._schema import options
 from nbreplay._schema.casting import as_array, number_kind
 from nbreplay.kernels._jit import twin
 from nbreplay.kernels._refusals import RefusedTypeError, RefusedValueError, refuse_type
 
 _WHOLE = (types.Integer,)
 _REAL = (types.Integer, types.Float, types.Boolean)
-_FROZEN = (
-    "{}: Numba froze this global variable into a read-only copy; pass it as an argument instead"
-)
 
 
 def element_type(numba_type: Any) -> Any:
     while isinstance(numba_type, types.Array | types.Sequence | types.UniTuple | types.ListType):
         numba_type = numba_type.dtype
+    if isinstance(numba_type, types.Tuple) and all(isinstance(t, _REAL) for t in numba_type):
+        return types.int64 if all(isinstance(t, _WHOLE) for t in numba_type) else types.float64
     return types.unliteral(numba_type)
 
 
@@ -33,7 +31,7 @@ def _wrong_type(name: Any, expected: str, got: Any) -> str:
     return f"{getattr(name, 'literal_value', name)}: expected {expected}, got {got}"
 
 
-def _refusing(name: Any, expected: str, got: Any, placeholder: Any) -> Any:
+def refusing(name: Any, expected: str, got: Any, placeholder: Any) -> Any:
     """An implementation that raises, and still has a result for the caller to be typed with."""
     if not isinstance(name, types.StringLiteral):
         return None
@@ -49,7 +47,7 @@ def _refusing(name: Any, expected: str, got: Any, placeholder: Any) -> Any:
 def _whole_number(value: Any, name: Any) -> Any:
     if isinstance(value, _WHOLE):
         return lambda value, name: np.int64(value)
-    return _refusing(name, "a whole number", value, 0)
+    return refusing(name, "a whole number", value, 0)
 
 
 @twin(_whole_number)
@@ -65,14 +63,44 @@ def whole_number(value: Any, name: str) -> int:
     return number
 
 
+def _seed_bits(value: Any, name: Any) -> Any:
+    def convert(value: Any, name: str) -> Any:
+        if value < 0:
+            raise ValueError("seed: expected a whole number of at least 0, got a negative one")
+        return np.uint64(value)
+
+    is_whole = isinstance(value, _WHOLE)
+    return convert if is_whole else refusing(name, "a whole number", value, np.uint64(0))
+
+
+@twin(_seed_bits)
+def seed_bits(value: Any, name: str) -> np.uint64:
+    return np.uint64(options.whole(name, value, 0, 2**64 - 1))
+
+
+def _text(value: Any, name: Any) -> Any:
+    if isinstance(value, str | types.UnicodeType | types.StringLiteral | types.Omitted):
+        return lambda value, name: value
+    return refusing(name, "a string", value, "")
+
+
+@twin(_text)
+def text(value: Any, name: str) -> str:
+    if not isinstance(value, str):
+        raise TypeError(_wrong_type(name, "a string", type(value).__name__))
+    return value
+
+
 def _optional_real(value: Any, name: Any) -> Any:
     if isinstance(value, types.NoneType | types.Omitted):
         return lambda value, name: (False, np.nan)
     if isinstance(value, _REAL):
         return lambda value, name: (True, np.float64(value))
+    if isinstance(value, types.Array) and value.ndim == 0 and isinstance(value.dtype, _REAL):
+        return lambda value, name: (True, np.float64(value.item()))
     if isinstance(value, types.Optional) and isinstance(value.type, _REAL):
         return lambda value, name: (False, np.nan) if value is None else (True, value + 0.0)
-    return _refusing(name, "a number", value, (False, np.nan))
+    return refusing(name, "a number", value, (False, np.nan))
 
 
 @twin(_optional_real)
@@ -96,7 +124,7 @@ def _flat(value: Any, dtype: Any) -> Any:
 def _whole_numbers(value: Any, name: Any) -> Any:
     if isinstance(element_type(value), _WHOLE):
         return _flat(value, types.int64)
-    return _refusing(name, "whole numbers", value, np.zeros(0, np.int64))
+    return refusing(name, "whole numbers", value, np.zeros(0, np.int64))
 
 
 @twin(_whole_numbers)
@@ -111,7 +139,7 @@ def whole_numbers(value: Any, name: str) -> np.ndarray:
 def _real_numbers(value: Any, name: Any) -> Any:
     if isinstance(element_type(value), _REAL):
         return _flat(value, types.float64)
-    return _refusing(name, "real numbers", value, np.zeros(0))
+    return refusing(name, "real numbers", value, np.zeros(0))
 
 
 @twin(_real_numbers)
@@ -126,7 +154,7 @@ def real_numbers(value: Any, name: str) -> np.ndarray:
 def _flags(value: Any, name: Any) -> Any:
     if isinstance(element_type(value), types.Boolean):
         return lambda value, name: np.ascontiguousarray(np.asarray(value)).ravel().view(np.uint8)
-    return _refusing(name, "bools", value, np.zeros(0, np.uint8))
+    return refusing(name, "bools", value, np.zeros(0, np.uint8))
 
 
 @twin(_flags)
@@ -151,54 +179,12 @@ def shape_of(value: Any) -> tuple[int, ...]:
     return tuple(np.shape(value))
 
 
-@extending.intrinsic  # type: ignore[untyped-decorator]
-def _is_frozen(typing: Any, nest: Any) -> Any:
-    """Numba types the arrays in a global named tuple as writable, but they have no owner."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def frozen(value_type: Any, value: Any) -> Any:
-            found = ir.IntType(1)(0)
-            if isinstance(value_type, types.Array):
-                owner = context.make_array(value_type)(context, builder, value).meminfo
-                return cgutils.is_null(builder, owner)
-            if isinstance(value_type, types.BaseTuple):
-                for i, member in enumerate(value_type):
-                    found = builder.or_(found, frozen(member, builder.extract_value(value, i)))
-            return found
-
-        return frozen(nest, args[0])
-
-    return types.boolean(nest), lower
-
-
-def _check_not_frozen(value: Any, name: Any) -> Any:
-    if not isinstance(name, types.StringLiteral):
-        return None
-    message = _FROZEN.format(name.literal_value)
-
-    def check(value: Any, name: str) -> None:
-        if _is_frozen(value):
-            raise ValueError(message)
-
-    return check
-
-
-@twin(_check_not_frozen)
-def check_not_frozen(value: Any, name: str) -> None:
-    """Only nopython code freezes."""
-
-
 def _writable(value: Any, dtype: Any, name: Any) -> Any:
     if not isinstance(name, types.StringLiteral):
         return None
-    element, label = dtype.dtype, name.literal_value
+    element = dtype.dtype
     if isinstance(value, types.Array) and value == types.Array(element, value.ndim, "C"):
-
-        def flatten(value: Any, dtype: Any, name: str) -> Any:
-            check_not_frozen(value, label)
-            return value.reshape(value.size)
-
-        return flatten
+        return lambda value, dtype, name: value.reshape(value.size)
     expected = f"a writable, C-contiguous {element} array (pass globals as arguments)"
     message = _wrong_type(name, expected, value)
 
@@ -220,3 +206,21 @@ def writable(value: Any, dtype: type, name: str) -> np.ndarray:
         got = "one that is read-only, strided or unaligned"
         raise RefusedValueError(_wrong_type(name, expected.format(dtype.__name__), got))
     return np.asarray(value).reshape(-1)
+
+
+def is_writable(value: Any) -> bool:
+    return isinstance(value, types.Array) and value.mutable and value.layout == "C"
+
+
+def _any_writable(value: Any, name: Any) -> Any:
+    if is_writable(value):
+        return lambda value, name: value
+    return refusing(name, "a writable, C-contiguous array", value, np.zeros(0))
+
+
+@twin(_any_writable)
+def any_writable(value: Any, name: str) -> np.ndarray:
+    """An array of any dtype and shape that a kernel may write to."""
+    if not (isinstance(value, np.ndarray) and value.flags.carray):
+        raise TypeError(f"{name}: expected a writable, C-contiguous array")
+    return value

@@ -4,7 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from nbreplay.kernels._arguments import flags, optional_real, whole_number, whole_numbers
+from nbreplay.kernels._arguments import (
+    any_writable,
+    flags,
+    optional_real,
+    shape_of,
+    text,
+    whole_number,
+    whole_numbers,
+)
 from nbreplay.kernels._describe import contiguous, describe, keep_alive
 from nbreplay.kernels._forms import AXES, CODE, ITEMSIZE, form_at, shape_in, starts_with
 from nbreplay.kernels._frames import MAX_FRAME_STACK, build_stack, frames_behind
@@ -14,7 +22,6 @@ from nbreplay.kernels._numbers import FLOAT64
 from nbreplay.kernels._refusals import RefusedValueError
 from nbreplay.kernels._returns import MAX_N_STEP, bootstrap_discount, discounted_sum, window_steps
 from nbreplay.kernels._ring import slot_after, span_bytes
-from nbreplay.kernels._state_arguments import checked_batch
 
 
 @refusal
@@ -138,13 +145,22 @@ def _n_step_returns(
 
 
 @public
+def _own_indices(indices: Any) -> np.ndarray:
+    """A copy, which no result can overwrite."""
+    rows = whole_numbers(indices, "indices").copy()
+    if len(shape_of(indices)) != 1:
+        raise RefusedValueError("indices: expected one axis, got {}", len(shape_of(indices)))
+    return rows
+
+
+@public
 def gather_frames(
     frames: np.ndarray,
     first: np.ndarray,
     indices: Any,
     out: np.ndarray,
     oldest: int = 0,
-    repeat: bool = False,
+    padding: str = "zero",
     stack_axis: int = 0,
 ) -> None:
     """Fills `out[i]` with the stack of frames that ends at row `indices[i]`, oldest first.
@@ -154,13 +170,16 @@ def gather_frames(
         first: N bools: whether each frame starts an episode.
         out: `(B, k, ...)`, or `(B, ..., k)` with `stack_axis=-1`, for stacks of k frames.
         oldest: The ring's oldest row. A stack that would reach behind it is refused.
-        repeat: Pads with an episode's first frame, and not with zeros.
+        padding: What stands before an episode's first frame: "zero", or "repeat" that frame.
     """
-    arrays = (contiguous(frames), checked_batch((out,))[0])
+    repeat = text(padding, "padding") == "repeat"
+    if not repeat and text(padding, "padding") != "zero":
+        raise ValueError("padding: expected 'zero' or 'repeat'")
+    arrays = (contiguous(frames, "frames"), any_writable(out, "out"))
     spans, forms = describe(arrays)
-    rows = whole_numbers(indices, "indices").copy()  # `out` may not overwrite them.
+    rows = _own_indices(indices)
     start, axis = whole_number(oldest, "oldest"), whole_number(stack_axis, "stack_axis")
-    _gather_frames(spans, forms, flags(first, "first"), rows, start, bool(repeat), axis)
+    _gather_frames(spans, forms, flags(first, "first"), rows, start, repeat, axis)
     keep_alive(arrays)
 
 
@@ -180,10 +199,10 @@ def n_step_returns(
     array's last by default). Its return is the sum of `gamma**i * reward`, its discount is
     `gamma**k`, or 0 if it terminated, and `last` is its last row, whose next_obs is bootstrapped.
     """
-    arrays = (contiguous(rewards),)
+    arrays = (contiguous(rewards, "rewards"),)
     spans, form = describe(arrays)
     ends = (flags(terminated, "terminated"), flags(truncated, "truncated"))
-    last = whole_numbers(indices, "indices").copy()
+    last = _own_indices(indices)
     results = (np.empty(len(last)), np.empty(len(last)), last)
     steps, stop = whole_number(n_step, "n_step"), whole_number(newest, "newest")
     _n_step_returns(spans, form, ends, steps, optional_real(gamma, "gamma")[1], stop, results)

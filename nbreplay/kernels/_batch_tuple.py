@@ -16,7 +16,16 @@ _HALF_FLOATS = ("float16", "bfloat16")
 @functools.cache
 def _tuple_class(names: tuple[str, ...]) -> Any:
     """One class for each list of names, so that Numba compiles once for equal buffers."""
-    return collections.namedtuple("Batch", names)
+    made = collections.namedtuple("Batch", names)  # type: ignore[misc]
+    made.__qualname__ = " ".join(("Batch", *names))
+    return made
+
+
+def __getattr__(qualname: str) -> Any:
+    """Lets another process find a class again, as pickle and a user's `cache=True` must."""
+    if not qualname.startswith("Batch "):
+        raise AttributeError(f"module {__name__!r} has no attribute {qualname!r}")
+    return _tuple_class(tuple(qualname.split(" ")[1:]))
 
 
 def _names(leaves: tuple[Leaf, ...]) -> tuple[str, ...]:

@@ -29,7 +29,7 @@ from nbreplay.kernels._forms import (
 from nbreplay.kernels._items import item_count
 from nbreplay.kernels._jit import helper, kernel, public, refusal
 from nbreplay.kernels._memory import stack_array
-from nbreplay.kernels._refusals import RefusedValueError
+from nbreplay.kernels._refusals import RefusedValueError, refuse_empty
 from nbreplay.kernels._state_arguments import check_state, checked_batch, item_ids
 
 
@@ -164,6 +164,8 @@ def sample(state: Any, out: Any, beta: float | None = None) -> None:
     check_state(state)
     arrays = checked_batch(out)
     has_beta, number = optional_real(beta, "beta")
+    if item_count(state.core.items) <= 0:  # Callers may poll, and an error leaks what is allocated.
+        refuse_empty()
     targets, forms = describe(arrays)
     slots, weights = np.empty(arrays[-1].size, np.int64), np.empty(arrays[-1].size)
     _sample(state, Outgoing(targets, slots, weights), forms, has_beta, number)

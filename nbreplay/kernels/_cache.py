@@ -28,11 +28,11 @@ def _digest(content: bytes) -> bytes:
 
 
 @functools.cache
-def _release_stamp() -> str:
-    """Changes whenever a kernel source or the compiler does."""
+def release_stamp() -> str:
+    """Changes whenever a kernel source or the compiler does. Empty if no source is on disk."""
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     if not sources:
-        raise FileNotFoundError("the kernel sources are not on disk")
+        return ""
     return _digest(repr((sources, numba.__version__, np.__version__)).encode()).hex()[:16]
 
 
@@ -42,7 +42,7 @@ class _Entries:
     def __init__(self, folder: Path, function: str) -> None:
         self._folder = folder
         self._function = function
-        self._stamp = _release_stamp()
+        self._stamp = release_stamp()
 
     def _path(self, key: object) -> Path:
         variant = _digest(repr((key, bool(numba.config.BOUNDSCHECK))).encode()).hex()[:32]
@@ -94,4 +94,5 @@ class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
 def enable_cache(dispatcher: Any) -> None:
     """Caches what `dispatcher` compiles, unless there is no folder to write to."""
     with contextlib.suppress(RuntimeError, OSError):
-        dispatcher._cache = _KernelCache(dispatcher.py_func)
+        if release_stamp():
+            dispatcher._cache = _KernelCache(dispatcher.py_func)

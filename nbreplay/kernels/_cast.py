@@ -57,9 +57,9 @@ def refuse_count(argument: str, expected: int, got: int) -> None:
 
 
 @refusal
-def _refuse_value(texts: np.ndarray, leaf: int, value: float) -> None:
+def _refuse_value(texts: np.ndarray, leaf: int, value: Any) -> None:
     raise RefusedValueError(
-        "{}: expected values that {} holds unchanged, got {:.17g}",
+        "{}: expected values that {} holds unchanged, got {}",
         texts,
         2 * leaf,
         texts,
@@ -141,6 +141,11 @@ def cast_step(step: Forms, spans: np.ndarray, forms: np.ndarray, scratch: np.nda
             refuse_dtype("", step.texts, leaf, given[CODE])
         source, target = span_bytes(spans[leaf]), part(scratch, used, len(scratch) - used)
         changed = _cast_numbers(source, given, target, wanted)
+        if changed >= 0 and given[CODE] < FLOAT16:
+            bits = load_whole(source, changed, given[CODE])
+            if given[CODE] == UINT64:
+                _refuse_value(step.texts, leaf, np.uint64(bits))
+            _refuse_value(step.texts, leaf, bits)
         if changed >= 0:
             _refuse_value(step.texts, leaf, load_real(source, changed, given[CODE]))
         spans[leaf].address = target.ctypes.data

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.np.numpy_support import as_dtype
 
 from nbreplay._schema.casting import as_array
+from nbreplay.kernels._arguments import refusing
 from nbreplay.kernels._forms import form_of
 from nbreplay.kernels._jit import twin
 from nbreplay.kernels._memory import borrowed_array
@@ -31,19 +32,31 @@ def _is_contiguous(leaf: Any) -> bool:
     return isinstance(leaf, _SCALARS) or (isinstance(leaf, types.Array) and leaf.layout == "C")
 
 
-def _contiguous(value: Any) -> Any:
+def _holds_scalars(value: Any) -> bool:
+    if isinstance(value, types.BaseTuple):
+        return all(map(_holds_scalars, value))
+    return (
+        _holds_scalars(value.dtype)
+        if isinstance(value, types.List)
+        else isinstance(value, _SCALARS)
+    )
+
+
+def _contiguous(value: Any, name: Any) -> Any:
     if _is_contiguous(value):
-        return lambda value: value
+        return lambda value, name: value
     if isinstance(value, types.Array):
-        return lambda value: value.copy()
-    return lambda value: np.asarray(value)
+        return lambda value, name: value.copy()
+    if _holds_scalars(value):
+        return lambda value, name: np.asarray(value)
+    return refusing(name, "arrays or numbers", value, 0)
 
 
 @twin(_contiguous)
-def contiguous(value: Any) -> np.ndarray:
-    array = as_array(value, "values")
+def contiguous(value: Any, name: str) -> np.ndarray:
+    array = as_array(value, name)
     if array.dtype.hasobject:
-        raise TypeError(f"values: expected arrays or numbers, got {type(value).__name__}")
+        raise TypeError(f"{name}: expected arrays or numbers, got {type(value).__name__}")
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     return array.astype(dtype, "C", copy=False)
 
@@ -59,14 +72,14 @@ def _all_contiguous(values: Any) -> Any:
         return refuse
     if all(map(_is_contiguous, values)):
         return lambda values: values
-    return lambda values: (contiguous(values[0]),) + all_contiguous(values[1:])  # noqa: RUF005
+    return lambda values: (contiguous(values[0], "values"),) + all_contiguous(values[1:])  # noqa: RUF005
 
 
 @twin(_all_contiguous)
 def all_contiguous(values: tuple[Any, ...]) -> tuple[np.ndarray, ...]:
     if not isinstance(values, tuple):
         raise TypeError(_NOT_A_TUPLE.format(type(values).__name__))
-    return tuple(map(contiguous, values))
+    return tuple(contiguous(value, "values") for value in values)
 
 
 def _span_and_form(context: Any, builder: Any, leaf: Any, value: Any) -> tuple[Any, Any]:

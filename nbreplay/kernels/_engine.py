@@ -56,9 +56,10 @@ class Outgoing(NamedTuple):
 
 
 @refusal
-def _refuse_priority(priority: float, position: int, largest: float) -> None:
+def _refuse_priority(name: str, priority: float, position: int, largest: float) -> None:
     raise RefusedValueError(
-        "priority: expected finite numbers from 0 to {:.3g}, got {} at position {}",
+        "{}: expected finite numbers from 0 to {:.3g}, got {} at position {}",
+        name,
         largest,
         priority,
         position,
@@ -66,10 +67,10 @@ def _refuse_priority(priority: float, position: int, largest: float) -> None:
 
 
 @helper
-def _check_priorities(priorities: np.ndarray, largest: float) -> None:
+def _check_priorities(name: str, priorities: np.ndarray, largest: float) -> None:
     for i in range(len(priorities)):
         if not 0.0 <= priorities[i] <= largest:
-            _refuse_priority(priorities[i], i, largest)
+            _refuse_priority(name, priorities[i], i, largest)
 
 
 @helper
@@ -106,7 +107,7 @@ def plan_rows(core: Core, steps: Incoming) -> int:
 def add_steps(core: Core, steps: Incoming, with_priorities: bool) -> bool:
     """Returns whether some of these steps have already been pushed out by the others."""
     if with_priorities:
-        _check_priorities(steps.priorities, _selector.largest_priority(core.selector))
+        _check_priorities("priority", steps.priorities, _selector.largest_priority(core.selector))
     overflows = plan_rows(core, steps) > core.ring.geometry[0].rows
     counters, j = core.counters[0], 0
     for step in range(len(steps.plan)):
@@ -191,7 +192,7 @@ def gather(core: Core, batch: Outgoing, first: int, stop: int, n_step: int, gamm
 
 @inline
 def update_priorities(core: Core, ids: np.ndarray, priorities: np.ndarray) -> int:
-    _check_priorities(priorities, _selector.largest_priority(core.selector))
+    _check_priorities("priorities", priorities, _selector.largest_priority(core.selector))
     scratch = stack_array(CHUNK, np.int64)
     # The first chunk's ids are checked as it is applied, and so before any write, too.
     for first in range(CHUNK, len(ids), CHUNK):

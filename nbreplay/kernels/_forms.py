@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbreplay.kernels._cache import release_stamp
 from nbreplay.kernels._engine import Core
 from nbreplay.kernels._jit import inline, viewer
 from nbreplay.kernels._memory import part, record
@@ -16,7 +17,9 @@ from nbreplay.kernels._numbers import type_code
 from nbreplay.kernels._refusals import encode_texts
 
 CODE, ITEMSIZE, AXES, LENGTHS = range(4)
-SIZES = record(leaves=np.int64, total_bytes=np.int64)
+# The last name makes each release's state a new Numba type. Else a user's `cache=True` function
+# would go on running the kernels of an older release on it.
+SIZES = record(leaves=np.int64, total_bytes=np.int64, **{f"release_{release_stamp()}": np.int64})
 
 
 class Forms(NamedTuple):
@@ -43,7 +46,7 @@ def forms_of(leaves: list[tuple[str, tuple[int, ...], Any]]) -> Forms:
     numbers = [number for _, shape, dtype in leaves for number in form_of(shape, dtype)]
     texts = [text for label, _, dtype in leaves for text in (label, str(dtype))]
     sizes = len(leaves), sum(math.prod(shape) * dtype.itemsize for _, shape, dtype in leaves)
-    return Forms(np.array(numbers, np.int64), np.array([sizes], SIZES), encode_texts(texts))
+    return Forms(np.array(numbers, np.int64), np.array([(*sizes, 0)], SIZES), encode_texts(texts))
 
 
 @viewer

@@ -129,3 +129,8 @@ def outgrew_int32(written: np.ndarray) -> bool:
         if (written[stream] - 1) * len(written) + stream >= 2**31:
             return True
     return False
+
+
+def needs_wide_ids(written: np.ndarray) -> bool:
+    """`outgrew_int32` for Python, which is slow to loop over many streams."""
+    return int(written.max()) * len(written) > 2**31 and outgrew_int32(written)

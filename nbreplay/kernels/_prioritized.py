@@ -54,7 +54,10 @@ def mass_of(priority: float, alpha: float, eps: float) -> float:
 @helper
 def _refresh(selector: PrioritizedState) -> None:
     progress = selector.progress[0]
-    leaves = part(selector.stale, 0, progress.stale_count)
+    # A copy, as the way up turns leaves into node numbers, which a racing thread must not meet.
+    leaves = part(stack_array(CHUNK, np.int64), 0, progress.stale_count)
+    for i in range(len(leaves)):
+        leaves[i] = selector.stale[i]
     if selector.settings[0].normalize == BY_BUFFER:
         refresh_floors(selector.floors, selector.tree, leaves)
     refresh_ancestors(selector.tree, leaves)

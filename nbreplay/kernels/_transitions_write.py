@@ -206,13 +206,13 @@ def _write_step(
 @implements(_view.close_episode, TransitionsState)
 def _close_episode(view: TransitionsState, ring: Ring, counters: Any, stream: int) -> None:
     episode = view.episodes[stream]
-    if episode.phase == OPEN:
+    if episode.phase == OPEN:  # A filler step that is due is still due.
         view.marks[slot_of(ring.geometry[0].rows, stream, ring.written[stream] - 2)] |= TRUNCATED
         counters.episodes += 1
-    episode.phase = CLOSED
+        episode.phase = CLOSED
 
 
 @implements(_view.forget_episode, TransitionsState)
 def _forget_episode(view: TransitionsState, stream: int) -> None:
-    if view.episodes[stream].phase == OPEN:  # A filler step that is due is still due.
+    if view.episodes[stream].phase == OPEN:
         view.episodes[stream].phase = CLOSED

@@ -5,7 +5,13 @@ from typing import Any
 import numpy as np
 
 from nbreplay._errors import EmptyBufferError
-from nbreplay.kernels._arguments import real_numbers, whole_number, whole_numbers, writable
+from nbreplay.kernels._arguments import (
+    optional_real,
+    real_numbers,
+    seed_bits,
+    whole_numbers,
+    writable,
+)
 from nbreplay.kernels._jit import helper, kernel, public, refusal
 from nbreplay.kernels._memory import CHUNK, part, prefetch, stack_array
 from nbreplay.kernels._refusals import RefusedValueError
@@ -126,8 +132,8 @@ def _sample(tree: np.ndarray, rng: np.ndarray, points: np.ndarray, out: np.ndarr
 
 
 @kernel
-def _seed(rng: np.ndarray, seed: int) -> None:
-    rng[0] = scramble(np.uint64(seed))
+def _seed(rng: np.ndarray, seed: np.uint64) -> None:
+    rng[0] = scramble(seed)
 
 
 @kernel
@@ -137,12 +143,14 @@ def _random(rng: np.ndarray) -> float:
 
 
 @public
-def make_tree(capacity: int) -> np.ndarray:
+def make_tree(capacity: float) -> np.ndarray:
     """A sum tree of `capacity` leaves, all of zero mass."""
-    leaves = whole_number(capacity, "capacity")
-    if not 1 <= leaves <= MAX_CAPACITY:
-        raise RefusedValueError("capacity: expected 1 to {}, got {}", MAX_CAPACITY, leaves)
-    length = tree_length(leaves)
+    leaves = optional_real(capacity, "capacity")[1]
+    if not (1 <= leaves <= MAX_CAPACITY and leaves % 1 == 0):
+        raise RefusedValueError(
+            "capacity: expected a whole number from 1 to {}, got {:.17g}", MAX_CAPACITY, leaves
+        )
+    length = tree_length(int(leaves))
     memory = np.zeros(length + FANOUT)
     to_cache_line = -(np.int64(memory.ctypes.data) // 8) % FANOUT
     tree = memory[to_cache_line : to_cache_line + length]
@@ -153,11 +161,8 @@ def make_tree(capacity: int) -> np.ndarray:
 @public
 def make_rng(seed: int) -> np.ndarray:
     """The state of a random number generator."""
-    number = whole_number(seed, "seed")
-    if number < 0:
-        raise RefusedValueError("seed: expected a whole number of at least 0, got {}", number)
     rng = np.zeros(1, np.uint64)
-    _seed(rng, number)
+    _seed(rng, seed_bits(seed, "seed"))
     return rng
 
 

@@ -76,9 +76,9 @@ def test_extend_needs_one_time_axis(full):
 
 @pytest.mark.parametrize("bad", [math.nan, -1.0, math.inf, -math.inf])
 def test_bad_priorities(full, bad):
-    with refused(full, ValueError, f"priority: .* got {bad} at position 1"):
+    with refused(full, ValueError, f"priorities: .* got {bad} at position 1"):
         full.update_priorities([2, 3], [5, bad])
-    with refused(full, ValueError, "priority: .* at position 999"):
+    with refused(full, ValueError, "priorities: .* at position 999"):
         full.update_priorities([2] * 1000, [5] * 999 + [bad])
     with refused(full, ValueError, "priority"):
         full.add(STEP, priority=bad)
@@ -120,6 +120,7 @@ def test_bad_ids(full, call):
     [
         ({"batch_size": 0}, ValueError),
         ({"batch_size": -1}, ValueError),
+        ({"batch_size": 10**400}, ValueError),
         ({"batch_size": 2.5}, ValueError),
         ({"batch_size": (3, 0)}, ValueError),
         ({"batch_size": (1,) * 17}, ValueError),

@@ -30,9 +30,9 @@ def folder(tmp_path):
     return tmp_path
 
 
-def run(folder, **variables):
+def run(folder, program=PROGRAM, **variables):
     inherited = {name: value for name, value in os.environ.items() if "NUMBA" not in name}
-    command = [sys.executable, "-W", "error", "-c", PROGRAM]
+    command = [sys.executable, "-W", "error", "-c", program]
     return subprocess.check_output(
         command, cwd=folder, env=inherited | variables, text=True
     ).strip()
@@ -52,6 +52,27 @@ def test_only_an_entry_that_is_whole_and_current_is_served(folder):
     other_file.write_text(other_file.read_text().replace("1e270", "1e200"))
     assert run(folder) == f"compiled {REFUSAL.replace('270', '200')}"
     assert not any(entry.exists() for entry in entries)
+
+
+LEARNER = """
+import numba, nbreplay as nr
+from nbreplay import kernels
+
+@numba.njit(cache=True)
+def room(state, out):
+    return len(out.id) - kernels.size(state)
+
+buffer = nr.ReplayBuffer(4, {"x": nr.Field()})
+print(room(buffer.state, kernels.make_batch(buffer, 3)), len(room.stats.cache_hits))
+"""
+
+
+def test_a_users_cached_function_is_reused_until_the_kernels_change(folder):
+    (folder / "learner.py").write_text(LEARNER)
+    assert [run(folder, "import learner") for _ in range(2)] == ["3 0", "3 1"]
+    with (folder / "nbreplay/kernels/_items.py").open("a") as source:
+        source.write("# A new release.\n")
+    assert run(folder, "import learner") == "3 0"
 
 
 def test_a_warm_start_runs_and_refuses_without_the_compiler():

@@ -17,10 +17,10 @@ from nbreplay import kernels
     rows=st.integers(1, 12),
     depth=st.integers(1, 5),
     frame=st.sampled_from([((), "f8"), ((70,), "u1"), ((2, 3), "f2"), ((0,), "i4")]),
-    repeat=st.booleans(),
+    pad=st.sampled_from(["zero", "repeat"]),
     axis=st.sampled_from([0, -1]),
 )
-def test_stacks(seed, rows, depth, frame, repeat, axis):
+def test_stacks(seed, rows, depth, frame, pad, axis):
     rng = np.random.default_rng(seed)
     frames = rng.integers(1, 200, (rows, *frame[0])).astype(frame[1])
     first, oldest = rng.random(rows) < 0.25, rng.integers(rows)
@@ -28,15 +28,15 @@ def test_stacks(seed, rows, depth, frame, repeat, axis):
     for row in np.roll(np.arange(rows), -oldest):
         episode, has_start = ([], True) if first[row] else (episode, has_start)
         episode.append(frames[row])
-        padding = [episode[0] if repeat else np.zeros_like(frames[0])] * depth
+        padding = [episode[0] if pad == "repeat" else np.zeros_like(frames[0])] * depth
         expected = np.stack((padding + episode)[-depth:], axis)[None]
         out = np.full_like(expected, 255)
         if has_start or len(episode) >= depth:
-            kernels.gather_frames(frames, first, [row], out, oldest, repeat, axis)
+            kernels.gather_frames(frames, first, [row], out, oldest, pad, axis)
             assert_same(out, expected)
         else:
             with pytest.raises(ValueError, match="behind the oldest row"):
-                kernels.gather_frames(frames, first, [row], out, oldest, repeat, axis)
+                kernels.gather_frames(frames, first, [row], out, oldest, pad, axis)
 
 
 @given(
@@ -66,7 +66,7 @@ def test_from_nopython_code():
     @numba.njit
     def use(values, first, truncated):
         out = np.ones((2, 3))
-        kernels.gather_frames(values, first, [1, 3], out, repeat=True)
+        kernels.gather_frames(values, first, [1, 3], out, padding="repeat")
         return out, kernels.n_step_returns(values, first & False, truncated, [0, 2], 3, 0.5)
 
     first = np.array([True, False, False, True])
@@ -85,6 +85,9 @@ def test_from_nopython_code():
         ("first", np.ones(4)),
         ("frames", np.ones(())),
         ("oldest", 4),
+        ("indices", [[0, 1]]),
+        ("padding", "reflect"),
+        ("padding", True),
         ("stack_axis", 1),
         ("out", np.zeros((1, 3, 5))),
         ("out", np.zeros((2, 3, 4))),
@@ -111,6 +114,8 @@ def test_gather_frames_names_a_bad_argument(name, value):
         ("truncated", np.ones(5, bool)),
         ("indices", [4]),
         ("indices", [-1]),
+        ("indices", [[0]]),
+        ("rewards", None),
         ("n_step", 0),
         ("gamma", 1.5),
         ("gamma", math.nan),

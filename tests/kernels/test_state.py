@@ -87,7 +87,7 @@ def test_a_compiled_loop_matches_the_methods():
 def test_both_sides_see_each_others_changes(call):
     buffer = make_buffer()
     out = kernels.make_batch(buffer, 2)
-    call(add, buffer.state, 0, (np.arange(4.0)[::2], 9), 2.0)
+    call(add, buffer.state, 0, (np.arange(4.0)[::2], 9), np.array(2.0))
     assert column(buffer, "x")[-1] == [0, 2]
     assert call(update_priorities, buffer.state, np.array([0, 2]), np.array([1.0, 5.0])) == 1
     assert buffer.probabilities([2, 3, 4]).tolist() == [5 / 8, 1 / 8, 2 / 8]
@@ -108,6 +108,13 @@ X = np.ones(2)
         ((0, (X, 0.5), 1.0), ValueError, "n: .* got 0.5"),
         ((0, (X * 1e300, 1), 1.0), ValueError, "x: .*float32"),
         ((0, (X * 1j, 1), 1.0), TypeError, "x: expected float32 values"),
+        ((0, (X, 2**53 + 1), 1.0), ValueError, "n: .* got 9007199254740993"),
+        ((0, (X, None), 1.0), TypeError, "values: expected arrays or numbers"),
+        (
+            (0, ((X, X), 1), 1.0),
+            (TypeError, ValueError),
+            "values: expected arrays|x: expected shape",
+        ),
         ((0, (X,), 1.0), ValueError, "values: expected a tuple of 2, one for each leaf, got 1"),
         ((0, X, 1.0), TypeError, "values: expected a tuple"),
         ((1, (X, 1), 1.0), ValueError, "stream: expected 0 to 0, got 1"),
@@ -126,7 +133,7 @@ def test_a_bad_add(call, arguments, error, message):
 @pytest.mark.parametrize(
     ("ids", "priorities", "error", "message"),
     [
-        ([1, 2], [5, math.nan], ValueError, "priority: .* nan at position 1"),
+        ([1, 2], [5, math.nan], ValueError, "priorities: .* nan at position 1"),
         ([1, 2], [5.0], ValueError, r"priorities: expected shape \(2,\), got \(1,\)"),
         ([1, 4], [5.0, 5.0], KeyError, "id 4 is negative or past"),
         ([1, -1], [5.0, 5.0], KeyError, "id -1 "),

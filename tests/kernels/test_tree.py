@@ -144,17 +144,21 @@ def test_a_tree_without_mass_has_nothing_to_draw():
         kernels.tree_sample(kernels.make_tree(3), kernels.make_rng(0), OUT)
 
 
-@pytest.mark.parametrize("capacity", [0, -1, 2**62])
+@pytest.mark.parametrize("capacity", [0, -1, 2.5, 2**62])
 def test_a_bad_capacity(capacity):
-    with pytest.raises(ValueError, match="capacity: expected 1 to"):
+    with pytest.raises(ValueError, match="capacity: expected a whole number from 1 to"):
         kernels.make_tree(capacity)
 
 
 def test_nopython_code_gets_what_python_gets():
     def use(masses):
-        tree, rng, found = kernels.make_tree(10), kernels.make_rng(3), np.zeros(8, np.int64)
+        tree, rng, found = (
+            kernels.make_tree(1e1),
+            kernels.make_rng(2**64 - 1),
+            np.zeros(8, np.int64),
+        )
         kernels.tree_build(tree, masses)
-        kernels.tree_update(tree, [9, 0], [4, 0])
+        kernels.tree_update(tree, [9, 0], (4, 0.0))
         kernels.tree_find(tree, (0.0, 9.5), found[:2])
         kernels.tree_sample(tree, rng, found[2:])
         return kernels.tree_total(tree), kernels.random(rng), list(found)

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 import nbreplay as nr
 from helpers import assert_same, column, everything, refused, transition
+from nbreplay import kernels
 
 
 def test_the_first_step_decides_the_fields():
@@ -52,8 +53,14 @@ def test_values_come_back_exactly(values):
 def test_python_ints_are_not_rounded_on_the_way():
     buffer = nr.ReplayBuffer(4, {"x": nr.Field(2, np.uint64)})
     buffer.add(x=[2**64 - 1, 2**53 + 1])
-    buffer.add(x=[2**53 + 1, 1.0])
-    assert column(buffer, "x") == [[2**64 - 1, 2**53 + 1], [2**53 + 1, 1]]
+    buffer.add(x=[np.uint64(2**63 + 1), 0])
+    kernels.add(buffer.state, 0, ([2**63 + 1, 1],))
+    assert column(buffer, "x") == [[2**64 - 1, 2**53 + 1], [2**63 + 1, 0], [2**63 + 1, 1]]
+    for mixed in ([2**53 + 1, 1.0], [np.int64(2**53 + 1), 1.0], [2**63 + 1, -1]):
+        with refused(buffer, ValueError, f"x: .* got {mixed[0]} among"):
+            buffer.add(x=mixed)
+    hashes = [2**63 + 1, 12345678901]
+    assert column(nr.ReplayBuffer.from_steps({"x": hashes}), "x") == hashes
 
 
 @pytest.mark.parametrize("width", [3, 100_000])
@@ -100,6 +107,7 @@ def test_objects_are_refused(value):
     [
         ({"a": (1, [1, 2])}, ValueError, r"obs\['a'\]\[1\]: expected shape \(\)"),
         ({"a": (1,)}, ValueError, r"obs\['a'\]: expected a tuple of 2, got 1"),
+        ({"a": [1, 2]}, TypeError, r"obs\['a'\]: expected a tuple of 2, got list"),
         ({"a": 1}, TypeError, r"obs\['a'\]: expected a tuple of 2, got int"),
         ({"b": (1, 2)}, ValueError, "obs: missing 'a'; unknown 'b'"),
         (np.zeros(2), TypeError, "obs: expected a dict"),

@@ -112,7 +112,7 @@ def test_zero_on_sample_drains_and_then_draws_evenly():
 
 def test_a_priority_whose_mass_would_overflow_the_total_is_refused():
     buffer = with_priorities([1, 1], alpha=2)
-    with refused(buffer, ValueError, r"priority: .* 1e\+135, got 1e\+200"):
+    with refused(buffer, ValueError, r"priorities: .* 1e\+135, got 1e\+200"):
         buffer.update_priorities([0], [1e200])
 
 
@@ -120,5 +120,5 @@ def test_uniform_checks_priorities_and_ignores_them():
     buffer = nr.ReplayBuffer.from_steps({"x": [1, 2]})
     assert buffer.update_priorities([0], [9]) == 1
     assert chances(buffer) == [0.5, 0.5]
-    with refused(buffer, ValueError, "priority"):
+    with refused(buffer, ValueError, "priorities"):
         buffer.update_priorities([0], [math.nan])

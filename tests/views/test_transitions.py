@@ -119,6 +119,14 @@ def test_a_filler_step_without_autoreset_warns():
         assert len(next_step_run(None)) == 4
 
 
+def test_ending_an_ended_episode_leaves_its_filler_step_due():
+    buffer = filled([transition(11, 12, terminated=True)], autoreset="next_step")
+    buffer.end_episode()
+    buffer.add(transition(12, 20))
+    buffer.add(transition(20, 21))
+    assert pairs(buffer) == [(11, 12), (20, 21)]
+
+
 def test_a_real_step_after_a_manual_reset_is_no_filler():
     steps = [transition(10, 11, terminated=True), transition(20, 21)]
     assert pairs(filled(steps, autoreset="next_step")) == [(10, 11), (20, 21)]

@@ -1,0 +1,52 @@
+"""Kernels that really run at the same time."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+import pytest
+
+import nbreplay as nr
+from nbreplay import kernels
+
+pytestmark = pytest.mark.compiled
+
+
+def test_prange_gives_what_a_plain_loop_gives():
+    def use(tree, rngs, frames, first):
+        drawn, stacks = np.zeros((len(rngs), 5), np.int64), np.zeros((len(rngs), 5, 2))
+        for i in numba.prange(len(rngs)):
+            kernels.tree_sample(tree, rngs[i], drawn[i])
+            kernels.gather_frames(frames, first, drawn[i], stacks[i])
+        return stacks
+
+    tree, frames = kernels.make_tree(9), np.arange(1.0, 10)
+    kernels.tree_build(tree, frames)
+    rngs = np.stack([kernels.make_rng(seed) for seed in range(4)])
+    expected = use(tree, rngs.copy(), frames, frames == 1)
+    assert expected[..., 1].all()
+    assert (
+        numba.njit(parallel=True)(use)(tree, rngs, frames, frames == 1).tolist()
+        == expected.tolist()
+    )
+
+
+@numba.njit(nogil=True)
+def act(state, steps):
+    for t in range(steps):
+        kernels.add(state, 1, (t, 0, 0.0, t + 1, t % 50 == 49, False), t % 7)
+
+
+def test_writers_that_race_without_a_lock_stay_in_bounds():
+    """The items may be torn. With bounds checks on, a stray index raises `IndexError`."""
+    fields = {"obs": nr.Field(), "action": nr.Field()}
+    view, selector = nr.Transitions(3, frame_stack=2), nr.Prioritized(normalize="buffer")
+    buffer = nr.ReplayBuffer(100_000, fields, view=view, selector=selector, streams=2)
+    act(buffer.state, 60_000)
+    with ThreadPoolExecutor(2) as threads:
+        actors = [threads.submit(act, buffer.state, 1_000_000) for _ in range(2)]
+        while not all(actor.done() for actor in actors):
+            with contextlib.suppress(KeyError, nr.EmptyBufferError):
+                buffer.update_priorities(buffer.sample(32)["id"], np.ones(32))
+    assert [actor.exception() for actor in actors] == [None, None]

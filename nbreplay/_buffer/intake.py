@@ -50,7 +50,8 @@ def _scalar_ranges(dtype: np.dtype) -> dict[type, tuple[Any, Any] | None]:
         return {bool: None, np.bool_: None}
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
-        return {int: (limits.min, limits.max), bool: None, dtype.type: None}
+        whole = (limits.min, limits.max)
+        return {int: whole, np.int64: whole, np.int32: whole, bool: None, dtype.type: None}
     if dtype == _FLOAT64:
         return {float: None, np.float64: None, np.float32: None, int: (-(2**53), 2**53), bool: None}
     if dtype == _FLOAT32:

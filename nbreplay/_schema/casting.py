@@ -28,12 +28,11 @@ def _unrounded(value: list | tuple, floats: np.ndarray, label: str) -> np.ndarra
     sizes = np.abs(floats)
     if not ((sizes >= _EXACT_IN_FLOAT64) & (sizes <= 2.0**64)).any():
         return floats
-    numbers = np.array(value, dtype=object).ravel()
-    wholes = [int(number) for number in numbers if isinstance(number, int | np.integer)]
+    numbers = [n.item() if hasattr(n, "item") else n for n in np.array(value, dtype=object).flat]
+    wholes = [number for number in numbers if isinstance(number, int)]
     if len(wholes) == len(numbers) and (min(wholes) >= 0 or max(wholes) < 2**63):
-        return np.array(wholes, np.int64 if max(wholes) < 2**63 else np.uint64).reshape(
-            floats.shape
-        )
+        dtype = np.int64 if max(wholes) < 2**63 else np.uint64
+        return np.array(wholes, dtype).reshape(floats.shape)
     if rounded := [number for number in wholes if float(number) != number]:
         raise ValueError(
             f"{label}: expected numbers that one dtype holds, got {rounded[0]} among other kinds"

@@ -11,6 +11,7 @@ from numba import types
 
 from nbreplay._schema import options
 from nbreplay._schema.casting import as_array, number_kind
+from nbreplay.kernels._frozen import check_not_frozen
 from nbreplay.kernels._jit import twin
 from nbreplay.kernels._refusals import RefusedTypeError, RefusedValueError, refuse_type
 
@@ -179,12 +180,36 @@ def shape_of(value: Any) -> tuple[int, ...]:
     return tuple(np.shape(value))
 
 
+def is_writable(value: Any) -> bool:
+    return isinstance(value, types.Array) and value.mutable and value.layout == "C"
+
+
+def _any_writable(value: Any, name: Any) -> Any:
+    if not (is_writable(value) and isinstance(name, types.StringLiteral)):
+        return refusing(name, "a writable, C-contiguous array", value, np.zeros(0))
+    label = name.literal_value
+
+    def accept(value: Any, name: str) -> Any:
+        check_not_frozen(value, label)
+        return value
+
+    return accept
+
+
+@twin(_any_writable)
+def any_writable(value: Any, name: str) -> np.ndarray:
+    """An array of any dtype and shape that a kernel may write to."""
+    if not (isinstance(value, np.ndarray) and value.flags.carray):
+        raise TypeError(f"{name}: expected a writable, C-contiguous array")
+    return value
+
+
 def _writable(value: Any, dtype: Any, name: Any) -> Any:
     if not isinstance(name, types.StringLiteral):
         return None
-    element = dtype.dtype
+    element, label = dtype.dtype, name.literal_value
     if isinstance(value, types.Array) and value == types.Array(element, value.ndim, "C"):
-        return lambda value, dtype, name: value.reshape(value.size)
+        return lambda value, dtype, name: any_writable(value, label).reshape(value.size)
     expected = f"a writable, C-contiguous {element} array (pass globals as arguments)"
     message = _wrong_type(name, expected, value)
 
@@ -206,21 +231,3 @@ def writable(value: Any, dtype: type, name: str) -> np.ndarray:
         got = "one that is read-only, strided or unaligned"
         raise RefusedValueError(_wrong_type(name, expected.format(dtype.__name__), got))
     return np.asarray(value).reshape(-1)
-
-
-def is_writable(value: Any) -> bool:
-    return isinstance(value, types.Array) and value.mutable and value.layout == "C"
-
-
-def _any_writable(value: Any, name: Any) -> Any:
-    if is_writable(value):
-        return lambda value, name: value
-    return refusing(name, "a writable, C-contiguous array", value, np.zeros(0))
-
-
-@twin(_any_writable)
-def any_writable(value: Any, name: str) -> np.ndarray:
-    """An array of any dtype and shape that a kernel may write to."""
-    if not (isinstance(value, np.ndarray) and value.flags.carray):
-        raise TypeError(f"{name}: expected a writable, C-contiguous array")
-    return value

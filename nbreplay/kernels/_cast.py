@@ -68,6 +68,17 @@ def _refuse_value(texts: np.ndarray, leaf: int, value: Any) -> None:
     )
 
 
+@helper
+def _refuse_number(texts: np.ndarray, leaf: int, source: np.ndarray, at: int, code: int) -> None:
+    """Shows the number in its own kind, as a float would round a large integer."""
+    if code == UINT64:
+        _refuse_value(texts, leaf, np.uint64(load_whole(source, at, code)))
+    elif code < FLOAT16:
+        _refuse_value(texts, leaf, load_whole(source, at, code))
+    else:
+        _refuse_value(texts, leaf, load_real(source, at, code))
+
+
 @inline
 def same_bits(code: int, field_code: int) -> bool:
     """Numba has no 16-bit floats, so uint16 stands for them."""
@@ -141,13 +152,8 @@ def cast_step(step: Forms, spans: np.ndarray, forms: np.ndarray, scratch: np.nda
             refuse_dtype("", step.texts, leaf, given[CODE])
         source, target = span_bytes(spans[leaf]), part(scratch, used, len(scratch) - used)
         changed = _cast_numbers(source, given, target, wanted)
-        if changed >= 0 and given[CODE] < FLOAT16:
-            bits = load_whole(source, changed, given[CODE])
-            if given[CODE] == UINT64:
-                _refuse_value(step.texts, leaf, np.uint64(bits))
-            _refuse_value(step.texts, leaf, bits)
         if changed >= 0:
-            _refuse_value(step.texts, leaf, load_real(source, changed, given[CODE]))
+            _refuse_number(step.texts, leaf, source, changed, given[CODE])
         spans[leaf].address = target.ctypes.data
         spans[leaf].length = len(source) // given[ITEMSIZE] * wanted[ITEMSIZE]
         used += spans[leaf].length

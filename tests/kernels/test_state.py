@@ -3,6 +3,7 @@
 import gc
 import math
 import pickle
+import types
 
 import numba
 import numpy as np
@@ -187,6 +188,22 @@ def test_frozen_globals_are_refused():
         numba.njit(lambda given: kernels.sample(given, out))(state)
     with pytest.raises(TypeError, match=r"tree: .*pass globals as arguments"):
         numba.njit(lambda: kernels.tree_update(tree, [0], [1.0]))()
+
+
+@pytest.mark.compiled
+def test_arrays_frozen_as_attributes_are_refused():
+    config = types.ModuleType("config")
+    config.rng, config.tree, config.out = kernels.make_rng(0), kernels.make_tree(9), np.ones((1, 2))
+    config.state, first = make_buffer().state, np.ones(1, bool)
+    calls = {
+        "rng": numba.njit(lambda: kernels.random(config.rng)),
+        "tree": numba.njit(lambda: kernels.tree_update(config.tree, [0], [1.0])),
+        "out": numba.njit(lambda: kernels.gather_frames(np.ones(1), first, [0], config.out)),
+        "state": numba.njit(nogil=True)(lambda: kernels.end_episode(config.state, 0)),
+    }
+    for name, call in calls.items():
+        with pytest.raises(ValueError, match=f"{name}: .* pass it as an argument"):
+            call()
 
 
 def test_state_is_checked_and_needs_fields():

@@ -56,7 +56,12 @@ def test_python_ints_are_not_rounded_on_the_way():
     buffer.add(x=[np.uint64(2**63 + 1), 0])
     kernels.add(buffer.state, 0, ([2**63 + 1, 1],))
     assert column(buffer, "x") == [[2**64 - 1, 2**53 + 1], [2**63 + 1, 0], [2**63 + 1, 1]]
-    for mixed in ([2**53 + 1, 1.0], [np.int64(2**53 + 1), 1.0], [2**63 + 1, -1]):
+    for mixed in (
+        [2**53 + 1, 1.0],
+        [np.int64(2**53 + 1), 1.0],
+        [np.array(2**53 + 1), 1.0],
+        [2**63 + 1, -1],
+    ):
         with refused(buffer, ValueError, f"x: .* got {mixed[0]} among"):
             buffer.add(x=mixed)
     hashes = [2**63 + 1, 12345678901]

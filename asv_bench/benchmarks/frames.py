@@ -25,6 +25,15 @@ class Atari:
             self.buffer.sample(batch)
 
 
+class AtariWindows:
+    def setup(self) -> None:
+        self.buffer = workloads.atari_buffer(50_000, length=workloads.WINDOW)
+        self.time_sample()
+
+    def time_sample(self) -> None:
+        self.buffer.sample(32)
+
+
 class OwnArray:
     params = ([10_000, 100_000], [32, 256])
     param_names = ("rows", "batch")

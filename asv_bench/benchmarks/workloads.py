@@ -1,6 +1,7 @@
 """Seeded data and full buffers, for the asv suite and for the race."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,7 +14,17 @@ from nbreplay import kernels
 ALPHA, BETA, GAMMA = 0.6, 0.4, 0.99
 FRAME, STACK, N_STEP = (84, 84), 4, 3
 EPISODE_STEPS = 1000
+WINDOW, CONTROL_LENGTH = 6, 16
+IMAGE, WORLD_MODEL_BATCH, WORLD_MODEL_LENGTH = (64, 64, 3), 16, 64
 SELECTORS = {"uniform": nr.Uniform(), "prioritized": nr.Prioritized(ALPHA, BETA)}
+# Made on demand, so that on a commit without one of them only its own benchmarks fail.
+OTHER_SELECTORS = {
+    "epochs": lambda: nr.Epochs(),
+    "recency": lambda: nr.Recency(),
+    "newest": lambda: nr.Newest(),
+    "fifo": lambda: nr.Fifo(),
+    "mixture": lambda: nr.Mixture([(part, 0.5) for part in SELECTORS.values()]),
+}
 
 _FILL_ROWS = 100_000
 
@@ -23,8 +34,8 @@ def priorities(count: int, seed: int = 1) -> np.ndarray:
     return np.abs(np.random.default_rng(seed).standard_normal(count, np.float32)) + 0.01
 
 
-def priority_batches(batch_size: int) -> Iterator[np.ndarray]:
-    return itertools.cycle(priorities(64 * batch_size).reshape(64, batch_size))
+def priority_batches(*shape: int) -> Iterator[np.ndarray]:
+    return itertools.cycle(priorities(64 * math.prod(shape)).reshape(64, *shape))
 
 
 def control_steps(count: int) -> dict[str, np.ndarray]:
@@ -51,29 +62,45 @@ def atari_episode() -> dict[str, np.ndarray]:
     }
 
 
+def world_model_episode() -> dict[str, np.ndarray]:
+    rng = np.random.default_rng(0)
+    return {
+        "image": rng.integers(0, 256, (EPISODE_STEPS, *IMAGE), np.uint8),
+        "action": rng.random((EPISODE_STEPS, 6), np.float32),
+        "reward": rng.random(EPISODE_STEPS, np.float32),
+        "is_first": np.arange(EPISODE_STEPS) == 0,
+        "is_last": np.arange(EPISODE_STEPS) == EPISODE_STEPS - 1,
+    }
+
+
 def one_by_one(steps: dict[str, np.ndarray]) -> list[dict[str, Any]]:
     """As an environment gives them: arrays and Python scalars."""
     columns = [column.tolist() if column.ndim == 1 else column for column in steps.values()]
     return [dict(zip(steps, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def control_buffer(rows: int, selector: str) -> nr.ReplayBuffer:
+def _filled(rows: int, steps: dict[str, np.ndarray], **choices: Any) -> nr.ReplayBuffer:
     """Filled in pieces, so that peak memory is the buffer's."""
-    buffer = nr.ReplayBuffer(rows, selector=SELECTORS[selector], seed=0)
-    count = min(rows, _FILL_ROWS)
-    steps = control_steps(count)
+    buffer, count = nr.ReplayBuffer(rows, seed=0, **choices), len(steps["reward"])
     for first in range(0, rows, count):
         buffer.extend(steps, priority=priorities(count, first))
     return buffer
 
 
-def atari_buffer(rows: int, stack_axis: int = 0) -> nr.ReplayBuffer:
-    view = nr.Transitions(N_STEP, GAMMA, frame_stack=STACK, stack_axis=stack_axis)
-    buffer = nr.ReplayBuffer(rows, view=view, selector=SELECTORS["prioritized"], seed=0)
-    episode = atari_episode()
-    for first in range(0, rows, EPISODE_STEPS):
-        buffer.extend(episode, priority=priorities(EPISODE_STEPS, first))
-    return buffer
+def control_buffer(rows: int, selector: str, length: int | None = None) -> nr.ReplayBuffer:
+    chosen = SELECTORS[selector] if selector in SELECTORS else OTHER_SELECTORS[selector]()
+    view = nr.Sequences(length) if length else nr.Steps()
+    return _filled(rows, control_steps(min(rows, _FILL_ROWS)), view=view, selector=chosen)
+
+
+def atari_buffer(rows: int, stack_axis: int = 0, **view_args: int) -> nr.ReplayBuffer:
+    view = nr.Transitions(N_STEP, GAMMA, frame_stack=STACK, stack_axis=stack_axis, **view_args)
+    return _filled(rows, atari_episode(), view=view, selector=SELECTORS["prioritized"])
+
+
+def world_model_buffer(rows: int) -> nr.ReplayBuffer:
+    view = nr.Sequences(WORLD_MODEL_LENGTH)
+    return _filled(rows, world_model_episode(), view=view, selector=SELECTORS["prioritized"])
 
 
 def adder(buffer: nr.ReplayBuffer, steps: dict[str, np.ndarray]) -> Callable[[], None]:
@@ -81,9 +108,25 @@ def adder(buffer: nr.ReplayBuffer, steps: dict[str, np.ndarray]) -> Callable[[],
     return lambda: buffer.add(**next(given))
 
 
-def sampler_and_updater(buffer: nr.ReplayBuffer, batch_size: int) -> Callable[[], object]:
-    errors = priority_batches(batch_size)
+def sampler_and_updater(
+    buffer: nr.ReplayBuffer, batch_size: int, *length: int
+) -> Callable[[], object]:
+    """With a `length`, each row of a sequence gets a priority of its own."""
+    errors = priority_batches(batch_size, *length)
     return lambda: buffer.update_priorities(buffer.sample(batch_size)["id"], next(errors))
+
+
+def extender_and_sampler(rows: int, batch_size: int) -> Callable[[], object]:
+    """A queue whose reader keeps up with its writer."""
+    buffer, steps = control_buffer(rows, "fifo"), control_steps(batch_size)
+    for _ in range(rows // 1000):
+        buffer.sample(1000)
+
+    def extend_and_sample() -> object:
+        buffer.extend(steps)
+        return buffer.sample(batch_size)
+
+    return extend_and_sample
 
 
 @numba.njit

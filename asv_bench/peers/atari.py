@@ -6,6 +6,7 @@ frames, and Tianshou's are a later step of its algorithms.
 
 import functools
 import itertools
+import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from asv_bench.benchmarks import workloads
 from asv_bench.benchmarks.workloads import ALPHA, BETA, EPISODE_STEPS, FRAME, STACK
 from asv_bench.peers.control import fill_tianshou
+from asv_bench.peers.shared import copies, repeated
 from asv_bench.peers.timing import Entry
 
 SAMPLES = {"Atari: sample 32": 32, "Atari: sample 256": 256}
@@ -26,15 +28,8 @@ def nbreplay(rows: int) -> Entry:
 
 
 def copy(rows: int) -> Entry:
-    """One `np.copyto` of as many bytes as a batch holds, from a cold place in a large array."""
-    frames, rng = np.ones((rows, *FRAME), np.uint8), np.random.default_rng(0)
-
-    def copy_to(out: np.ndarray) -> None:
-        start = rng.integers(0, rows - len(out))
-        np.copyto(out, frames[start : start + len(out)])
-
-    outs = {work: np.ones((2 * STACK * size, *FRAME), np.uint8) for work, size in SAMPLES.items()}
-    return {work: functools.partial(copy_to, out) for work, out in outs.items()}
+    frame = math.prod(FRAME)
+    return copies(rows * frame, {work: 2 * STACK * size * frame for work, size in SAMPLES.items()})
 
 
 def cpprb(rows: int) -> Entry:
@@ -77,8 +72,7 @@ def tianshou(rows: int) -> Entry:
     ours = workloads.atari_episode()
     episode = {theirs: ours[name] for theirs, name in {**names, "truncated": "truncated"}.items()}
     buffer = PrioritizedReplayBuffer(rows, ALPHA, BETA, stack_num=STACK, ignore_obs_next=True)
-    repeats = rows // EPISODE_STEPS
-    fill_tianshou(buffer, **{name: np.concatenate([a] * repeats) for name, a in episode.items()})
+    fill_tianshou(buffer, **repeated(episode, rows))
     steps = itertools.cycle([Batch(step) for step in workloads.one_by_one(episode)])
     samples = {work: functools.partial(buffer.sample, size) for work, size in SAMPLES.items()}
     return {**samples, ADD: lambda: buffer.add(next(steps))}

@@ -8,6 +8,7 @@ import numpy as np
 
 from asv_bench.benchmarks import workloads
 from asv_bench.benchmarks.workloads import ALPHA, BETA
+from asv_bench.peers.shared import jitted_draw, take, tensors, torchrl_buffer
 from asv_bench.peers.timing import Entry
 
 BATCH = 256
@@ -38,12 +39,7 @@ def nbreplay(rows: int) -> Entry:
 def numpy(rows: int) -> Entry:
     """What people write by hand: one array a field, and `take`."""
     data, rng = workloads.control_steps(rows), np.random.default_rng(0)
-
-    def sample() -> dict[str, np.ndarray]:
-        indices = rng.integers(0, rows, BATCH)
-        return {name: column.take(indices, axis=0) for name, column in data.items()}
-
-    return {UNIFORM_SAMPLE: sample}
+    return {UNIFORM_SAMPLE: lambda: take(data, rng.integers(0, rows, BATCH))}
 
 
 def cpprb(rows: int) -> Entry:
@@ -79,17 +75,25 @@ def fill_tianshou(buffer: Any, **columns: np.ndarray) -> None:
     buffer.update_weight(np.arange(buffer.maxsize), workloads.priorities(buffer.maxsize))
 
 
-def tianshou(rows: int) -> Entry:
-    from tianshou.data import Batch, PrioritizedReplayBuffer
+def _named_for_tianshou(step: dict[str, Any]) -> dict[str, Any]:
+    names = dict(obs="obs", act="action", rew="reward", obs_next="next_obs", terminated="done")
+    columns = {theirs: step[ours] for theirs, ours in names.items()}
+    return {**columns, "truncated": np.zeros_like(step["done"])}
 
-    def renamed(step: dict[str, Any]) -> dict[str, Any]:
-        names = dict(obs="obs", act="action", rew="reward", obs_next="next_obs", terminated="done")
-        columns = {theirs: step[ours] for theirs, ours in names.items()}
-        return {**columns, "truncated": np.zeros_like(step["done"])}
+
+def tianshou_buffer(rows: int) -> Any:
+    from tianshou.data import PrioritizedReplayBuffer
 
     buffer = PrioritizedReplayBuffer(rows, ALPHA, BETA)
-    fill_tianshou(buffer, **renamed(workloads.control_steps(rows)))
-    steps = _single_steps(lambda step: Batch(renamed(step)))
+    fill_tianshou(buffer, **_named_for_tianshou(workloads.control_steps(rows)))
+    return buffer
+
+
+def tianshou(rows: int) -> Entry:
+    from tianshou.data import Batch
+
+    buffer = tianshou_buffer(rows)
+    steps = _single_steps(lambda step: Batch(_named_for_tianshou(step)))
     errors = workloads.priority_batches(BATCH)
     return {
         SAMPLE: lambda: buffer.sample(BATCH),
@@ -100,17 +104,11 @@ def tianshou(rows: int) -> Entry:
 
 def torchrl(rows: int) -> Entry:
     import torch
-    from tensordict import TensorDict
-    from torchrl.data import LazyTensorStorage, PrioritizedSampler, ReplayBuffer
+    from torchrl.data import PrioritizedSampler
 
-    def tensors(step: dict[str, Any], *batch_size: int) -> TensorDict:
-        return TensorDict({name: torch.as_tensor(v) for name, v in step.items()}, batch_size)
-
-    torch.set_num_threads(1)  # More are no quicker at these sizes, and spin in others' turns.
     sampler = PrioritizedSampler(rows, ALPHA, BETA)
-    buffer = ReplayBuffer(storage=LazyTensorStorage(rows), sampler=sampler, batch_size=BATCH)
-    indices = buffer.extend(tensors(workloads.control_steps(rows), rows))
-    buffer.update_priority(indices, torch.from_numpy(workloads.priorities(rows)))
+    buffer = torchrl_buffer(workloads.control_steps(rows), sampler, BATCH)
+    buffer.update_priority(torch.arange(rows), torch.from_numpy(workloads.priorities(rows)))
     steps = _single_steps(tensors)
     errors = itertools.cycle(torch.from_numpy(workloads.priorities(64 * BATCH)).split(BATCH))
     return {
@@ -139,12 +137,7 @@ def flashbax(rows: int) -> Entry:
     key = jax.random.key(0)
     steps = _single_steps(lambda step: {k: jax.numpy.array(step[k], data[k].dtype) for k in data})
     errors = itertools.cycle(jax.device_put(np.split(workloads.priorities(64 * BATCH), 64)))
-
-    @jax.jit
-    def draw(state: Any, key: Any) -> Any:
-        key, used = jax.random.split(key)
-        return key, buffer.sample(state, used)
-
+    draw = jitted_draw(buffer)
     # Jitted together with the draw, this would copy the whole tree.
     set_priorities = jax.jit(buffer.set_priorities, donate_argnums=0)
     jitted_add = jax.jit(buffer.add, donate_argnums=0)

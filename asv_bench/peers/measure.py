@@ -4,48 +4,66 @@ import concurrent.futures
 import multiprocessing
 import os
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
-from asv_bench.peers import atari, control, own
-from asv_bench.peers.timing import Times, race
+from asv_bench.peers import atari, control, draws, hindsight, own, sequences, windows, world_model
+from asv_bench.peers.timing import Entry, Times, race
 
-CONTROL_ROWS, ATARI_ROWS = 1_000_000, 200_000
+CONTROL_ROWS, ATARI_ROWS, WORLD_MODEL_ROWS = 1_000_000, 200_000, 100_000
+# The time that SB3 takes to relabel grows with its buffer, so it also races on a small one.
+FEW_ROWS = 10_000
 # With these glibc keeps freed outputs, which spares peers a page fault every 4 kB.
 RAISED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
-
-def _control(rows: int, turns: int) -> Times:
-    return race({name: enter(rows) for name, enter in control.CONTENDERS.items()}, turns)
+Contenders = dict[str, Callable[[int], Entry]]
 
 
-def _atari(rows: int, turns: int) -> Times:
-    return race({name: enter(rows) for name, enter in atari.CONTENDERS.items()}, turns)
+def _race(contenders: Contenders, rows: int, turns: int) -> Times:
+    return race({name: enter(rows) for name, enter in contenders.items()}, turns)
 
 
-def _atari_with_raised_malloc(rows: int, turns: int) -> Times:
-    times = _atari(rows, turns)
-    return {f"{work}, malloc thresholds raised": times[work] for work in atari.SAMPLES}
+def _in_fresh_process(title: str, part: Callable[..., Any], *args: Any, **variables: str) -> Any:
+    print(f"Measuring {title}", flush=True)
+    spawn = multiprocessing.get_context("spawn")
+    with (
+        mock.patch.dict(os.environ, variables),
+        concurrent.futures.ProcessPoolExecutor(1, spawn) as pool,
+    ):
+        return pool.submit(part, *args).result()
 
 
 def measure_all(turns: int) -> dict[str, Any]:
-    def run(part: Callable[[int, int], Any], rows: int, **variables: str) -> Any:
-        print(f"Measuring {part.__name__.strip('_').replace('_', ' ')}", flush=True)
-        spawn = multiprocessing.get_context("spawn")
-        with (
-            mock.patch.dict(os.environ, variables),
-            concurrent.futures.ProcessPoolExecutor(1, spawn) as pool,
-        ):
-            return pool.submit(part, rows, turns).result()
+    def run(part: Callable[[int, int], Any], rows: int) -> Any:
+        return _in_fresh_process(part.__name__.replace("_", " "), part, rows, turns)
+
+    def group(module: ModuleType, rows: int, **variables: str) -> Times:
+        title = module.__name__.rpartition(".")[2].replace("_", " ")
+        return _in_fresh_process(title, _race, module.CONTENDERS, rows, turns, **variables)
+
+    def with_both_mallocs(module: ModuleType, rows: int) -> Times:
+        times, raised = group(module, rows), group(module, rows, **RAISED_MALLOC)
+        large = [work for work in raised if "copy" in raised[work]]
+        return times | {f"{work}, malloc thresholds raised": raised[work] for work in large}
+
+    def by_the_batch(times: Times) -> Times:
+        batches, epochs = CONTROL_ROWS // control.BATCH, times[draws.EPOCHS]
+        return times | {draws.EPOCHS: {name: whole / batches for name, whole in epochs.items()}}
 
     return {
         "races": {
-            **run(_control, CONTROL_ROWS),
+            **group(control, CONTROL_ROWS),
+            **group(sequences, CONTROL_ROWS),
+            **by_the_batch(group(draws, CONTROL_ROWS)),
             **run(own.nopython, CONTROL_ROWS),
-            **run(_atari, ATARI_ROWS),
-            **run(_atari_with_raised_malloc, ATARI_ROWS, **RAISED_MALLOC),
+            **with_both_mallocs(atari, ATARI_ROWS),
+            **with_both_mallocs(windows, ATARI_ROWS),
+            **with_both_mallocs(world_model, WORLD_MODEL_ROWS),
+            **group(hindsight, CONTROL_ROWS),
+            **group(hindsight, FEW_ROWS),
         },
-        "growth": run(own.growth, CONTROL_ROWS),
+        "growth": run(own.growth, CONTROL_ROWS) | run(own.growth_of_draws, CONTROL_ROWS),
         "memory": run(own.memory, ATARI_ROWS),
         "start_up": run(own.start_up, 0),
     }

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from asv_bench.benchmarks import workloads
+from asv_bench.benchmarks.workloads import CONTROL_LENGTH
 from asv_bench.peers.timing import Entry, Times, race
 from nbreplay import kernels
 
@@ -69,6 +70,23 @@ def growth(rows: int, turns: int) -> Times:
             "`extend` by the capacity": refill,
             "`tree_build`": lambda: kernels.tree_build(tree, masses),
         }
+
+    return race({"small": entry(rows), "large": entry(10 * rows)}, turns)
+
+
+def growth_of_draws(rows: int, turns: int) -> Times:
+    """As `growth`, apart from it so that fewer large buffers are in memory at once."""
+
+    def entry(size: int) -> Entry:
+        samples = {
+            f"`{name.title()}` sample": functools.partial(
+                workloads.control_buffer(size, name).sample, 256
+            )
+            for name in ("recency", "epochs", "mixture")
+        }
+        sequences = workloads.control_buffer(size, "prioritized", CONTROL_LENGTH)
+        learn = workloads.sampler_and_updater(sequences, 256, CONTROL_LENGTH)
+        return {**samples, "prioritized `Sequences` sample + update": learn}
 
     return race({"small": entry(rows), "large": entry(10 * rows)}, turns)
 

@@ -4,10 +4,16 @@ from nbreplay import kernels
 from nbreplay._buffer.replay_buffer import ReplayBuffer
 from nbreplay._errors import EmptyBufferError
 from nbreplay._schema.field import Field
+from nbreplay._selectors.epochs import Epochs
+from nbreplay._selectors.mixture import Mixture
+from nbreplay._selectors.ordered import Fifo, Newest
 from nbreplay._selectors.prioritized import Prioritized
+from nbreplay._selectors.recency import Recency
 from nbreplay._selectors.uniform import Uniform
 from nbreplay._storage.memory import Memory
 from nbreplay._torch import to_torch
+from nbreplay._views.hindsight import Hindsight
+from nbreplay._views.sequences import Sequences
 from nbreplay._views.steps import Steps
 from nbreplay._views.transitions import Transitions
 
@@ -15,10 +21,17 @@ __version__ = "0.1.0"
 
 __all__ = [
     "EmptyBufferError",
+    "Epochs",
     "Field",
+    "Fifo",
+    "Hindsight",
     "Memory",
+    "Mixture",
+    "Newest",
     "Prioritized",
+    "Recency",
     "ReplayBuffer",
+    "Sequences",
     "Steps",
     "Transitions",
     "Uniform",

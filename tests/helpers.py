@@ -47,7 +47,7 @@ def assert_same(got, expected):
 
 
 def _remembered(buffer):
-    core = buffer.state.core
+    core = buffer._engine.core
     scratch = getattr(core.view_state, "scratch", None)
     return [array.tobytes() for array in arrays_in(core) if array is not scratch]
 
@@ -62,8 +62,9 @@ def refused(buffer, error, match):
 
 
 def assert_frequencies(drawn, chances):
-    """Each count is within five standard deviations, and so exact for a chance of 0 or 1."""
+    """Each count is within five standard deviations, and exact for a chance of 0 or 1."""
     chances, draws = np.asarray(chances, float), np.size(drawn)
     counts = np.bincount(np.ravel(drawn), minlength=len(chances))
-    allowed = 5 * np.sqrt(draws * chances * (1 - chances))
+    variances = draws * chances * np.maximum(1 - chances, 0)
+    allowed = 5 * np.sqrt(variances) + 3 * (variances > 0)  # Rare counts have a longer tail.
     assert (np.abs(counts - draws * chances) <= allowed).all(), (counts, draws * chances)

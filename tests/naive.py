@@ -1,29 +1,31 @@
 """A slow, obvious replay buffer. It keeps every step whole, for ever, and shares no code with ours.
 
-Steps are flat dicts of arrays that already have their fields' dtypes.
+Steps are flat dicts of arrays that already have their fields' dtypes. `naive_selectors` says which
+items are drawn.
 """
 
 import dataclasses
-import math
+import itertools
 
 import numpy as np
 
 import nbreplay as nr
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Record:
     step: dict
     row: int
-    priority: float
-    silenced: bool = False  # By zero_on_sample.
+    added_at: int
+    priority: float | None  # None once zero_on_sample has taken its mass.
+    item_priority: float | None = None  # Of the sequence that starts here, in place of its rows'.
 
 
 @dataclasses.dataclass
 class Episode:
     first_row: int
     records: list = dataclasses.field(default_factory=list)
-    is_open: bool = True
+    ended_at: int | None = None
 
 
 @dataclasses.dataclass
@@ -33,27 +35,44 @@ class Stream:
     final_obs: bytes | None = None  # Set while a filler step may follow.
 
 
+@dataclasses.dataclass
+class Item:
+    episode: Episode
+    start: int
+    steps: list  # The records that it shows,
+    rows: list  # and those whose priorities are its own.
+    born_at: tuple
+
+
 class NaiveBuffer:
-    def __init__(self, capacity, view, selector, streams=1):
-        self.view, self.selector, self.rows = view, selector, capacity // streams
+    def __init__(self, capacity, view, streams=1, initial="max"):
+        self.view, self.initial, self.rows = view, initial, capacity // streams
         self.streams = [Stream() for _ in range(streams)]
-        self.max_priority = 1.0
+        self.max_priority, self.clock = 1.0, itertools.count()
         self.counts = dict(inserts=0, samples=0, dropped_updates=0, episodes=0, breaks=0)
+        self.by_row = isinstance(view, nr.Sequences)
+        self.length = getattr(view, "length", None)
+        self.has_episodes = isinstance(view, nr.Transitions) or (self.by_row and view.episode_end)
 
     def add(self, number, step, priority=None):
         stream, step = self.streams[number], dict(step)
-        if isinstance(self.view, nr.Steps):
-            stream.episodes.append(Episode(stream.written, is_open=False))
-            row, stream.written = stream.written, stream.written + 1
-        elif (row := self._place_transition(number, step)) is None:
-            return
+        if isinstance(self.view, nr.Transitions):
+            row, flags = self._place_transition(number, step), ("terminated", "truncated")
+            if row is None:
+                return
+        else:
+            if not self._is_open(stream):
+                stream.episodes.append(Episode(stream.written))
+            row, flags = stream.written, getattr(self.view, "episode_end", None) or ()
+            stream.written += 1
         if priority is None:
-            initial = getattr(self.selector, "initial", "max")
-            priority = self.max_priority if initial == "max" else initial
+            priority = self.max_priority if self.initial == "max" else self.initial
         else:
             self.max_priority = max(self.max_priority, priority)
-        stream.episodes[-1].records.append(Record(step, row, priority))
+        stream.episodes[-1].records.append(Record(step, row, next(self.clock), priority))
         self.counts["inserts"] += 1
+        if any(step[flag] for flag in flags):
+            self._close(stream)
 
     def _place_transition(self, number, step):
         stream, obs = self.streams[number], step["obs"].tobytes()
@@ -72,8 +91,7 @@ class NaiveBuffer:
         row = stream.written - 1
         stream.written += 1 if self.is_shifted(step) else whole
         if step["terminated"] or step["truncated"]:
-            stream.episodes[-1].is_open, stream.final_obs = False, step["next_obs"].tobytes()
-            self.counts["episodes"] += 1
+            stream.final_obs = step["next_obs"].tobytes()
         return row
 
     def is_shifted(self, step):
@@ -86,39 +104,55 @@ class NaiveBuffer:
         return all(map(np.array_equal, obs[1:], next_obs[:-1]))
 
     def _is_open(self, stream):
-        return bool(stream.episodes) and stream.episodes[-1].is_open
+        return bool(stream.episodes) and stream.episodes[-1].ended_at is None
+
+    def _close(self, stream):
+        stream.episodes[-1].ended_at = next(self.clock)
+        self.counts["episodes"] += 1
 
     def end_episode(self, number):
         stream = self.streams[number]
-        if self._is_open(stream):
-            stream.episodes[-1].is_open = False
-            stream.episodes[-1].records[-1].step["truncated"] = np.True_
-            self.counts["episodes"] += 1
+        if self.has_episodes and self._is_open(stream):
+            self._close(stream)
+            if isinstance(self.view, nr.Transitions):
+                stream.episodes[-1].records[-1].step["truncated"] = np.True_
 
     def clear(self):
         for stream in self.streams:
             stream.episodes = []
 
     def items(self):
-        """The episode and the position in it of each live item, by id."""
-        n_step, frames, min_length = (
-            getattr(self.view, name, 1) for name in ("n_step", "frame_stack", "min_length")
+        """The live items, by id."""
+        n_step, frames, min_length, period = (
+            getattr(self.view, name, 1)
+            for name in ("n_step", "frame_stack", "min_length", "period")
         )
-        found = {}
+        length, found = self.length or 1, {}
         for number, stream in enumerate(self.streams):
             for episode in stream.episodes:
-                for t, record in enumerate(episode.records):
-                    window = episode.records[t : t + n_step]
-                    oldest_needed = max(episode.first_row, record.row - frames + 1)
-                    if (
-                        len(window) >= (n_step if episode.is_open else min_length)
-                        and oldest_needed >= stream.written - self.rows
-                    ):
-                        found[record.row * len(self.streams) + number] = episode, t
+                for t, record in list(enumerate(episode.records))[::period]:
+                    if max(episode.first_row, record.row - frames + 1) < stream.written - self.rows:
+                        continue
+                    window = episode.records[t : t + length + n_step - 1]
+                    if len(window) == length + n_step - 1:
+                        born_at = window[-1].added_at
+                    elif episode.ended_at is not None and len(window) >= min_length:
+                        born_at = episode.ended_at
+                    else:
+                        continue
+                    steps = window[:length]
+                    item = Item(episode, t, steps, steps if self.by_row else [record], (born_at, t))
+                    found[record.row * len(self.streams) + number] = item
         return dict(sorted(found.items()))
 
-    def records(self):
-        return {item: episode.records[t] for item, (episode, t) in self.items().items()}
+    def stored_records(self):
+        return [
+            record
+            for stream in self.streams
+            for episode in stream.episodes
+            for record in episode.records
+            if record.row >= stream.written - self.rows
+        ]
 
     def issued_ids(self):
         count = len(self.streams)
@@ -126,13 +160,23 @@ class NaiveBuffer:
 
     def get(self, ids, n_step=None, gamma=None):
         items = self.items()
-        built = [self._item(*items[item], n_step, gamma) for item in ids]
-        return {key: np.stack([item[key] for item in built]) for key in built[0]}
+        built = [self._item(items[item], n_step, gamma) for item in ids]
+        return stacked(built)
 
-    def _item(self, episode, t, n_step, gamma):
+    def _item(self, item, n_step, gamma):
+        times = range(item.start, item.start + len(item.steps))
+        steps = [self._step(item.episode, t, n_step, gamma) for t in times]
+        if self.length is None:
+            return steps[0]
+        if self.has_episodes:
+            steps = [{**step, "mask": np.True_} for step in steps]
+        zeros = {key: np.zeros_like(value) for key, value in steps[0].items()}
+        return stacked(steps + [zeros] * (self.length - len(steps)))
+
+    def _step(self, episode, t, n_step, gamma):
+        if not isinstance(self.view, nr.Transitions):
+            return episode.records[t].step
         steps = [record.step for record in episode.records]
-        if isinstance(self.view, nr.Steps):
-            return steps[t]
         gamma = self.view.gamma if gamma is None else gamma
         window = steps[t : t + (n_step or self.view.n_step)]
         return {
@@ -156,57 +200,53 @@ class NaiveBuffer:
             history.append(steps[t]["next_obs"])
         return np.stack((padding + history)[-view.frame_stack :], view.stack_axis)
 
+    def goals(self, item_id, strategy):
+        """The observations that hindsight may take this item's goal from."""
+        items = self.items()
+        item = items[item_id]
+        alike = [other for other in items.values() if other.episode is item.episode]
+        allowed = {"episode": alike, "final": alike[-1:]}
+        allowed["future"] = [other for other in alike if other.start >= item.start]
+        return [other.steps[0].step["next_obs"] for other in allowed[strategy]]
+
     def update(self, ids, name, values):
-        records = self.records()
+        items = self.items()
         for item, value in zip(ids, values, strict=True):
-            if item in records:
-                records[item].step[name] = value
-        return sum(item in records for item in ids)
+            if item in items:
+                per_step = [value] if self.length is None else value
+                for record, new in zip(items[item].steps, per_step, strict=False):
+                    record.step[name] = new
+        return sum(item in items for item in ids)
+
+    def set_rows(self, item, priorities):
+        for record, priority in zip(item.rows, priorities, strict=False):
+            record.priority = priority
+            self.max_priority = max(self.max_priority, priority or 0.0)
+        for other in self.items().values():
+            if set(other.rows) & set(item.rows):
+                other.rows[0].item_priority = None
 
     def update_priorities(self, ids, priorities):
-        records = self.records()
+        """Each priority is a number, or a list for the item's rows."""
+        items = self.items()
         for item, priority in zip(ids, priorities, strict=True):
-            if item in records:
-                records[item].priority, records[item].silenced = priority, False
+            if item not in items:
+                self.counts["dropped_updates"] += 1
+            elif isinstance(priority, list):
+                self.set_rows(items[item], priority)
+            elif self.by_row and self.length > 1:
+                items[item].rows[0].item_priority = priority
                 self.max_priority = max(self.max_priority, priority)
             else:
-                self.counts["dropped_updates"] += 1
-        return sum(item in records for item in ids)
+                self.set_rows(items[item], [priority])
+        return sum(item in items for item in ids)
 
     def reset_max_priority(self):
-        live = [record.priority for record in self.records().values() if not record.silenced]
-        self.max_priority = max([1.0, *live])
+        starts = [item.rows[0] for item in self.items().values()]
+        rows = self.stored_records() if self.by_row and self.length > 1 else starts
+        live = [row.priority for row in rows] + [start.item_priority for start in starts]
+        self.max_priority = max([1.0, *filter(None, live)])
 
-    def _mass(self, record):
-        if isinstance(self.selector, nr.Uniform):
-            return 1.0
-        if record.silenced:
-            return 0.0
-        if record.priority == math.inf:
-            return math.inf
-        return (record.priority + self.selector.eps) ** self.selector.alpha
 
-    def probabilities(self):
-        masses = {item: self._mass(record) for item, record in self.records().items()}
-        if math.inf in masses.values():
-            masses = {item: float(mass == math.inf) for item, mass in masses.items()}
-        elif not any(masses.values()):
-            masses = dict.fromkeys(masses, 1.0)
-        return {item: mass / math.fsum(masses.values()) for item, mass in masses.items()}
-
-    def weights(self, ids, beta=None):
-        records, chances = self.records(), self.probabilities()
-        if isinstance(self.selector, nr.Uniform) or self._mass(records[ids[0]]) == math.inf:
-            return np.ones(len(ids))
-        beta = self.selector.beta if beta is None else beta
-        raw = {item: (len(chances) * p) ** -beta for item, p in chances.items() if p}
-        weights = np.array([raw[item] for item in ids])
-        largest = {"batch": weights.max(), "buffer": max(raw.values()), None: 1.0}
-        return weights / largest[self.selector.normalize]
-
-    def note_drawn(self, ids):
-        self.counts["samples"] += len(ids)
-        if getattr(self.selector, "zero_on_sample", False):
-            records = self.records()
-            for item in ids:
-                records[item].silenced = True
+def stacked(steps):
+    return {key: np.stack([step[key] for step in steps]) for key in steps[0]}

@@ -1,92 +1,23 @@
 """Drives the engine and the naive model through the same random calls, on tiny rings."""
 
 import copy
-import math
+import dataclasses
 import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nbreplay as nr
-from helpers import assert_same, refused
-from naive import NaiveBuffer
+from helpers import assert_frequencies, assert_same, refused
+from naive import NaiveBuffer, stacked
+from naive_selectors import NaiveSelector
 from nbreplay import kernels
+from random_designs import SELECTORS, VIEWS, Environment, frames
 
 CALLS = 60
-
-selectors = st.just(nr.Uniform()) | st.builds(
-    nr.Prioritized,
-    alpha=st.sampled_from([0.6, 0.0, 1.0, 2.0]),
-    beta=st.sampled_from([0.4, 0.0, 1.0]),
-    eps=st.sampled_from([0.0, 1e-6, 0.5]),
-    initial=st.sampled_from(["max", "max", 0.0, 2.5, math.inf]),
-    stratified=st.booleans(),
-    normalize=st.sampled_from(["batch", "buffer", None]),
-    zero_on_sample=st.booleans(),
-)
-
-
-@st.composite
-def transition_views(draw):
-    n_step = draw(st.integers(1, 5))
-    return nr.Transitions(
-        n_step,
-        draw(st.sampled_from([0.5, 0.99, 1.0, 0.0])),
-        frame_stack=draw(st.integers(1, 5)),
-        stacked=draw(st.booleans()),
-        stack_axis=draw(st.sampled_from([0, -1])),
-        padding=draw(st.sampled_from(["zero", "repeat"])),
-        autoreset=draw(st.sampled_from([None, "next_step", "same_step"])),
-        min_length=draw(st.sampled_from([1, 1, n_step, (n_step + 1) // 2])),
-    )
-
-
-# The last is too wide to share a row with the other fields.
-frames = st.sampled_from([((), "i8"), ((3,), "u1"), ((2, 3), "f4"), ((5,), "f2"), ((1100,), "u1")])
-
-
-class Environment:
-    """Frames come from a small alphabet, so that equal ones meet by chance."""
-
-    def __init__(self, rng, view, shape, dtype, reward_shape):
-        self.rng, self.shape, self.dtype, self.reward_shape = rng, shape, dtype, reward_shape
-        self.depth = view.frame_stack if getattr(view, "stacked", False) else 1
-        self.axis, self.joins = getattr(view, "stack_axis", 0), bool(shape) and rng.random() < 0.5
-        self.end_chance = rng.choice([0.03, 0.2, 0.6])
-        self.frames, self.ended = self._fresh(), False
-
-    def _fresh(self):
-        size = (self.depth, *self.shape)
-        return list(self.rng.integers(0, 4, size).astype(self.dtype))
-
-    def _observe(self):
-        if self.depth == 1:
-            return self.frames[0]
-        return (np.concatenate if self.joins else np.stack)(self.frames, self.axis)
-
-    def step(self):
-        rng = self.rng
-        if rng.random() < (0.6 if self.ended else 0.08):
-            self.frames = self._fresh()
-        obs, (terminated, truncated) = self._observe(), rng.random(2) < self.end_chance / 2
-        self.ended = terminated or truncated
-        jumps = self.ended and rng.random() < 0.4
-        self.frames = self._fresh() if jumps else [*self.frames[1:], self._fresh()[0]]
-        return {
-            "obs": obs,
-            "action": rng.integers(0, 100, 2, np.int16),
-            "reward": rng.integers(-8, 9, self.reward_shape).astype(np.float32),
-            "next_obs": self._observe(),
-            "terminated": terminated,
-            "truncated": truncated,
-            "note": np.float64(rng.random()),
-        }
-
-
-def stacked(steps):
-    return {key: np.stack([step[key] for step in steps]) for key in steps[0]}
+UNREACHED = 9  # No frame holds it.
 
 
 class Pair:
@@ -95,15 +26,36 @@ class Pair:
     def __init__(self, seed, view, selector, streams, spare_rows, frame):
         self.rng = rng = np.random.default_rng(seed)
         self.count, self.has_axis = streams or 1, streams is not None
-        least = getattr(view, "n_step", 0) + getattr(view, "frame_stack", 1)
+        self.view = view
+        plain = self._plain(view)
+        least = sum(getattr(plain, name, 1) or 1 for name in ("n_step", "frame_stack", "length"))
+        least -= 1 if isinstance(plain, nr.Transitions) else 2
         capacity = (least + spare_rows) * self.count + rng.integers(self.count)
-        template = Environment(rng, view, *frame, reward_shape=[(), (2,)][rng.integers(2)])
+        reward_shape = [(), (2,)][rng.integers(2)] if plain is view else ()
+        template = Environment(rng, view, *frame, reward_shape)
         fields = {key: nr.Field(v.shape, v.dtype) for key, v in template.step().items()}
         self.environments = [copy.copy(template) for _ in range(self.count)]
-        self.model = NaiveBuffer(capacity, view, selector, self.count)
+        self.selector = NaiveSelector(selector)
+        self.model = NaiveBuffer(capacity, plain, self.count, self.selector.initial)
         self.buffer = nr.ReplayBuffer(
-            capacity, fields, view=view, selector=selector, streams=streams, seed=seed
+            capacity,
+            self._given(fields),
+            view=self.view,
+            selector=selector,
+            streams=streams,
+            seed=seed,
         )
+
+    def _plain(self, view):
+        """The view whose items the model builds."""
+        return view
+
+    def _given(self, values):
+        """The model's fields or steps, as the buffer takes them."""
+        return values
+
+    def _by_kernel(self):
+        return self.rng.random() < 0.5
 
     def _priorities(self, shape):
         return self.rng.choice([0.0, 0.25, 1.0, 3.0, 1e3], shape) * self.rng.choice([1, 1.37])
@@ -135,11 +87,12 @@ class Pair:
 
     def add(self):
         (step,), stream, priorities = self._store(1)
-        self.buffer.add(step, stream=stream, priority=None if priorities is None else priorities[0])
+        priority = None if priorities is None else priorities[0]
+        self.buffer.add(self._given(step), stream=stream, priority=priority)
 
     def extend(self):
         steps, stream, priorities = self._store(self.rng.integers(1, self.model.rows + 4))
-        self.buffer.extend(stacked(steps), stream=stream, priority=priorities)
+        self.buffer.extend(self._given(stacked(steps)), stream=stream, priority=priorities)
 
     def add_by_kernel(self):
         stream = self.rng.integers(self.count)
@@ -151,45 +104,57 @@ class Pair:
     def extend_with_a_bad_last_priority(self):
         step = self.environments[0].step()
         with refused(self.buffer, ValueError, "priority"):
-            self.buffer.extend(stacked([step] * 3), stream=0, priority=[1, 2, -1])
+            self.buffer.extend(self._given(stacked([step] * 3)), stream=0, priority=[1, 2, -1])
 
     def end_episode(self):
         argument, streams, _ = self._streams()
         for stream in streams:
             self.model.end_episode(stream)
-        if isinstance(argument, int):
+        if isinstance(argument, int) and self._by_kernel():
             kernels.end_episode(self.buffer.state, argument)
         else:
             self.buffer.end_episode(argument)
 
+    def _sample(self, shape, beta, overrides):
+        if overrides or not self._by_kernel():
+            return self.buffer.sample(shape, beta=beta, **overrides)
+        out = kernels.make_batch(self.buffer, shape)
+        kernels.sample(self.buffer.state, out, beta)
+        dtype = self.buffer.fields["obs"].dtype
+        return {key: a.view(dtype) if "obs" in key else a for key, a in out._asdict().items()}
+
     def sample(self):
-        if not self.model.items():
+        shape = (2, self.rng.choice([1, 2, 5]))
+        possible = self.selector.can_draw(self.model, *shape)
+        assert self.buffer.can_sample(shape) == possible
+        if not possible:
             with refused(self.buffer, nr.EmptyBufferError, "nothing to sample"):
-                self.buffer.sample(1)
+                self._sample(shape, None, {})
             return
         beta, overrides = [None, 0.7][self.rng.integers(2)], {}
         if isinstance(self.model.view, nr.Transitions) and self.rng.random() < 0.5:
             overrides = dict(n_step=self.rng.integers(1, self.model.view.n_step + 1), gamma=0.25)
-        batch = self.buffer.sample((2, 5), beta=beta, **overrides)
-        chances = self.model.probabilities()
+        batch = self._sample(shape, beta, overrides)
         for i, ids in enumerate(batch["id"].tolist()):
-            assert all(chances[item] > 0 for item in ids)
-            assert batch["weight"][i] == pytest.approx(self.model.weights(ids, beta), rel=1e-6)
-            self._compare({key: value[i] for key, value in batch.items()}, ids, **overrides)
-        self.model.note_drawn(batch["id"].ravel().tolist())
+            self.selector.check_draws(self.model, ids)
+            weights = self.selector.weights(self.model, ids, beta)
+            assert batch["weight"][i] == pytest.approx(weights, rel=1e-6)
+            self._compare(taken(batch, i), ids, sampled=True, **overrides)
+        self.selector.note_drawn(self.model, batch["id"].ravel().tolist())
 
     def update_priorities(self):
         ids = self._issued_ids()
-        priorities = self._priorities(len(ids))
-        if self.rng.random() < 0.5:
-            live = self.buffer.update_priorities(ids, priorities)
-        else:
+        by_row = self.model.by_row and self.rng.random() < 0.7
+        priorities = self._priorities((len(ids), self.view.length) if by_row else len(ids))
+        if self._by_kernel():
             live = kernels.update_priorities(self.buffer.state, ids, priorities)
+        else:
+            live = self.buffer.update_priorities(ids, priorities)
         assert live == self.model.update_priorities(ids.tolist(), priorities.tolist())
 
     def update(self):
-        ids = self._issued_ids()
-        notes = self.rng.random(len(ids))
+        ids, length = self._issued_ids(), self.model.length
+        notes = self.rng.random((len(ids), length) if length else len(ids))
         assert self.buffer.update(ids, note=notes) == self.model.update(ids.tolist(), "note", notes)
 
     def get_a_dead_id(self):
@@ -208,8 +173,10 @@ class Pair:
     def go_on_with_a_copy(self):
         self.buffer = copy.deepcopy(self.buffer)
 
-    def _compare(self, batch, ids, **overrides):
-        expected = self.model.get(ids, **overrides)
+    def _compare(self, batch, ids, sampled=False, **overrides):
+        self._assert_alike(batch, self.model.get(ids, **overrides))
+
+    def _assert_alike(self, batch, expected):
         assert list(batch) == [*expected, "id", "weight"]
         for key, value in expected.items():
             if key in ("reward", "discount"):
@@ -218,49 +185,137 @@ class Pair:
                 assert_same(batch[key], value)
 
     def check(self):
-        chances, issued = self.model.probabilities(), self.model.issued_ids()
-        ids = list(chances)
+        ids, issued = list(self.model.items()), self.model.issued_ids()
         assert self.buffer.ids().tolist() == ids
-        assert len(self.buffer) == kernels.size(self.buffer.state) == len(ids)
+        assert len(self.buffer) == len(ids)
         assert self.buffer.stats() == {**self.model.counts, "bytes": self.buffer.nbytes}
-        expected = [chances.get(item, 0.0) for item in issued]
-        np.testing.assert_allclose(self.buffer.probabilities(issued), expected, rtol=1e-12)
+        if (chances := self.selector.probabilities(self.model)) is not None:
+            expected = [chances.get(item, 0.0) for item in issued]
+            np.testing.assert_allclose(self.buffer.probabilities(issued), expected, rtol=1e-12)
         if ids:
             self._compare(self.buffer.get(ids), ids)
 
-
-SHARES = {
-    Pair.add: 12,
-    Pair.add_by_kernel: 6,
-    Pair.extend: 3,
-    Pair.sample: 5,
-    Pair.update_priorities: 4,
-    Pair.end_episode: 2,
-    Pair.update: 1,
-    Pair.extend_with_a_bad_last_priority: 1,
-    Pair.get_a_dead_id: 1,
-    Pair.reset_max_priority: 1,
-    Pair.go_on_with_a_copy: 0.3,
-    Pair.clear: 0.3,
-}
+    def run(self):
+        shares = np.array(list(SHARES.values()))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "these steps need|most steps|an episode starts")
+            for call in self.rng.choice(list(SHARES), CALLS, p=shares / shares.sum()):
+                getattr(self, call)()
+                self.check()
 
 
-@pytest.mark.parametrize(
-    "views", [st.just(nr.Steps()), transition_views()], ids=["steps", "n_step"]
+class HindsightPair(Pair):
+    """The model's observation is the achieved goal, and the desired goal is never reached."""
+
+    def _plain(self, view):
+        self.fails = False
+
+        def compute_reward(*arguments):
+            return None if self.fails else view.compute_reward(*arguments)
+
+        self.view = dataclasses.replace(view, compute_reward=compute_reward)
+        return nr.Transitions(1, view.gamma, autoreset=view.autoreset)
+
+    def _given(self, values):
+        def goals(obs):
+            desired = obs if isinstance(obs, nr.Field) else np.full_like(obs, UNREACHED)
+            return {"desired_goal": desired, "achieved_goal": obs}
+
+        return {**values, "obs": goals(values["obs"]), "next_obs": goals(values["next_obs"])}
+
+    def _by_kernel(self):
+        return False
+
+    add_by_kernel = Pair.add
+
+    def _sample(self, shape, beta, overrides):
+        if self.buffer.can_sample(shape):
+            self.fails = True
+            with refused(self.buffer, ValueError, "compute_reward"):
+                self.buffer.sample((3, 7) if self.buffer.can_sample((3, 7)) else shape)
+            self.fails = False
+        return super()._sample(shape, beta, overrides)
+
+    def _compare(self, batch, ids, sampled=False, **overrides):
+        view, expected = self.view, self._given(self.model.get(ids, **overrides))
+        goals = batch["obs"]["desired_goal"]
+        for i, item in enumerate(ids):
+            if (goals[i] == UNREACHED).all():
+                assert not sampled or view.ratio < 1
+                continue
+            assert sampled
+            assert view.ratio > 0
+            assert any((goals[i] == goal).all() for goal in self.model.goals(item, view.strategy))
+            for key in ("obs", "next_obs"):
+                expected[key]["desired_goal"][i] = goals[i]
+            arguments = expected["next_obs"]["achieved_goal"], goals, expected
+            expected["reward"][i] = view.compute_reward(*arguments)[i]
+            if view.compute_terminated:
+                ended = expected["terminated"][i] = view.compute_terminated(*arguments)[i]
+                expected["discount"][i] = 0 if ended else overrides.get("gamma", view.gamma)
+        self._assert_alike(batch, expected)
+
+
+def taken(nest, index):
+    if isinstance(nest, dict):
+        return {key: taken(value, index) for key, value in nest.items()}
+    return nest[index]
+
+
+SHARES = dict(
+    add=12,
+    add_by_kernel=6,
+    extend=3,
+    sample=7,
+    update_priorities=4,
+    end_episode=2,
+    update=1,
+    extend_with_a_bad_last_priority=1,
+    get_a_dead_id=1,
+    reset_max_priority=1,
+    go_on_with_a_copy=0.3,
+    clear=0.3,
 )
-@given(
-    data=st.data(),
-    seed=st.integers(0, 2**32),
-    selector=selectors,
-    streams=st.sampled_from([None, 1, 2, 3, 5]),
-    spare_rows=st.sampled_from([0, 1, 2, 5, 9, 20]),
-    frame=frames,
-)
-def test_random_calls_agree(views, data, seed, selector, streams, spare_rows, frame):
-    pair = Pair(seed, data.draw(views), selector, streams, spare_rows, frame)
-    shares = np.array(list(SHARES.values()))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "these steps need|most steps|an episode starts")
-        for call in pair.rng.choice(list(SHARES), CALLS, p=shares / shares.sum()):
-            call(pair)
-            pair.check()
+
+
+@st.composite
+def pairs(draw, views, selectors):
+    view = draw(VIEWS[views])
+    return (HindsightPair if isinstance(view, nr.Hindsight) else Pair), (
+        draw(st.integers(0, 2**32)),
+        view,
+        draw(SELECTORS[selectors]),
+        draw(st.sampled_from([None, 1, 2, 3, 5])),
+        draw(st.sampled_from([5, 0, 1, 2, 9, 20])),
+        draw(frames),
+    )
+
+
+def examples(fraction):
+    return settings(max_examples=max(2, int(settings().max_examples * fraction)))
+
+
+@pytest.mark.parametrize("selectors", SELECTORS)
+@pytest.mark.parametrize("views", VIEWS)
+@examples(0.15)
+@given(data=st.data())
+def test_random_calls_agree(views, selectors, data):
+    kind, arguments = data.draw(pairs(views, selectors))
+    kind(*arguments).run()
+
+
+@pytest.mark.compiled  # Too many draws for the interpreter.
+@pytest.mark.parametrize("selectors", ["uniform", "prioritized", "recency", "mixture"])
+@pytest.mark.parametrize("views", VIEWS)
+@examples(0.04)
+@given(data=st.data())
+def test_draws_follow_the_probabilities(views, selectors, data):
+    kind, arguments = data.draw(pairs(views, selectors))
+    (pair := kind(*arguments[:-1], frame=((), "i8"))).run()
+    with warnings.catch_warnings(action="ignore"):
+        while not len(pair.buffer):
+            pair.add()
+    ids = pair.buffer.ids()
+    chances = pair.buffer.probabilities(ids)
+    assert chances.sum() == pytest.approx(1)
+    assert_frequencies(np.searchsorted(ids, pair.buffer.sample((4000, 7))["id"]), chances)

@@ -1,5 +1,6 @@
 """Checks of what methods take besides field values: streams, ids, priorities and batch shapes."""
 
+import math
 import reprlib
 from collections.abc import Mapping
 from typing import Any
@@ -64,14 +65,17 @@ def flat_ids(ids: Any, written: np.ndarray | None) -> tuple[np.ndarray, Shape]:
     return given.astype(np.int64).ravel(), given.shape
 
 
-def flat_priorities(priorities: Any, shape: Shape, name: str) -> np.ndarray:
-    """Contiguous float64 priorities. Kernels check their values."""
+def flat_priorities(priorities: Any, shape: Shape, name: str, span: int = 0) -> np.ndarray:
+    """Contiguous float64 priorities, perhaps for `span` rows each. Kernels check their values."""
     given = priorities if type(priorities) is np.ndarray else as_array(priorities, name)
     dtype = given.dtype
     if dtype is not _FLOAT32 and dtype is not _FLOAT64 and number_kind(dtype) in (None, "c"):
         raise TypeError(f"{name}: expected real numbers, got {dtype}")
     if given.shape != shape and given.shape != (*shape, 1):
-        raise ValueError(f"{name}: expected shape {shape}, got {given.shape}")
+        by_row = (*shape, span)
+        if not span or (given.shape != by_row and given.shape != (*by_row, 1)):
+            expected = f"{shape} or {by_row}" if span else shape
+            raise ValueError(f"{name}: expected shape {expected}, got {given.shape}")
     return given.astype(_FLOAT64).ravel()
 
 
@@ -80,6 +84,12 @@ def batch_shape(batch_size: Any) -> Shape:
     if len(axes) > MAX_AXES:
         raise ValueError(f"batch_size: expected at most {MAX_AXES} axes, got {len(axes)}")
     return tuple(options.whole("batch_size", axis, 1, 2**62) for axis in axes)
+
+
+def last_batch(shape: Shape) -> tuple[int, int]:
+    """The draws before the last of a call's independent batches, and the draws in it."""
+    batch_size = shape[-1] if shape else 1
+    return min(math.prod(shape) - batch_size, 2**62), batch_size
 
 
 def chosen_keys(keys: Any, known: Mapping[str, Any]) -> tuple[str, ...] | None:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nbreplay._buffer.arguments import chosen_streams
+from nbreplay._buffer.arguments import Shape, chosen_streams, last_batch
+from nbreplay._errors import EmptyBufferError
 from nbreplay._schema import options
 from nbreplay._schema.field import Field
 from nbreplay._schema.nesting import Nest, Schema, inferred_fields
@@ -26,11 +27,11 @@ _RESERVED = ("id", "weight", "stream", "priority", "timeout")
 _PACKED_ROW_BYTES = 1024
 
 
-def _ring_plan(stored: list[Stored], streams: int, rows: int) -> Ring:
+def _ring_plan(stored: list[Stored], streams: int, rows: int, packs_rows: bool) -> Ring:
     slots, packed_width, offsets = streams * rows, 0, {}
     own = [leaf for leaf, how in enumerate(stored) if how.shares is None]
     for leaf in sorted(own, key=lambda leaf: stored[leaf].width):
-        if packed_width + stored[leaf].width <= _PACKED_ROW_BYTES:
+        if packs_rows and packed_width + stored[leaf].width <= _PACKED_ROW_BYTES:
             offsets[leaf] = packed_width
             packed_width += stored[leaf].width
     end = slots * packed_width
@@ -52,12 +53,13 @@ def _ring_plan(stored: list[Stored], streams: int, rows: int) -> Ring:
     )
 
 
-def _items_plan(streams: int, rows: int) -> Items:
+def _items_plan(space: ItemSpace) -> Items:
     return Items(
-        queues=records(QUEUE, dict(rows=rows), repeat=streams),
-        order=zeros(streams * rows, np.uint32),
-        alive=zeros(streams * rows, np.bool_),
-        counts=zeros(counts_length(streams), np.int64),
+        queues=records(QUEUE, dict(rows=space.rows, span=space.span), repeat=space.streams),
+        order=zeros(space.slots, np.uint32),
+        alive=zeros(space.slots, np.bool_),
+        extents=zeros(space.slots if space.span > 1 else 0, np.uint32),
+        counts=zeros(counts_length(space.streams), np.int64),
     )
 
 
@@ -90,7 +92,7 @@ class Design:
         if self.rows < (least := self.view._min_rows()):
             raise ValueError(
                 f"capacity: expected at least {least * self.stream_count}, so that each stream's "
-                f"ring holds one item ({least} rows), got {self.capacity}"
+                f"ring holds one item of {self.view} ({least} rows), got {self.capacity}"
             )
 
     @staticmethod
@@ -133,6 +135,22 @@ class Design:
             np.nan if gamma is None else options.real("gamma", gamma, 1.0),
         )
 
+    def shortage(self, shape: Shape, left: int | None, when: str) -> EmptyBufferError:
+        if left is None:
+            return EmptyBufferError(f"nothing to sample: the buffer holds no item {when}")
+        return EmptyBufferError(
+            f"nothing to sample {when}: a batch of shape {shape} needs more items than the {left} "
+            f"that {self.selector} has to give"
+        )
+
+    def check_worth_waiting(self, shape: Shape) -> None:
+        earlier, batch_size = last_batch(shape)
+        if self.selector._best_supply(self.stream_count * self.rows, earlier) < batch_size:
+            raise EmptyBufferError(
+                f"batch_size: {self.selector} can never give shape {shape} from a buffer of "
+                f"capacity {self.capacity}"
+            )
+
     def check_room(self) -> None:
         """For the part that any fields would need."""
         self._checked_plan(None)
@@ -144,13 +162,16 @@ class Design:
         streams, rows, view = self.stream_count, self.rows, self.view
         if self.capacity > 2**64:
             raise MemoryError("capacity: more than 2**64 rows cannot fit in memory")
+        space = ItemSpace(streams, rows, view._delay(), view._span())
         plan = Core(
-            ring=_ring_plan(view._stored(schema) if schema else [], streams, rows),
-            items=_items_plan(streams, rows),
+            ring=_ring_plan(
+                view._stored(schema) if schema else [], streams, rows, view._packs_rows()
+            ),
+            items=_items_plan(space),
             view_state=view._plan(schema, streams, rows, self.streams is not None)
             if schema
             else (),
-            selector=self.selector._plan(ItemSpace(streams, rows, view._delay())),
+            selector=self.selector._plan(space),
             rng=zeros(1, np.uint64, self.seed.generate_state(1, np.uint64)),
             counters=zeros(1, COUNTERS),
         )

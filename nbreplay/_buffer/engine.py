@@ -1,41 +1,24 @@
 """A buffer whose fields are known: its arrays, and the kernels bound to them. It takes no lock."""
 
-import functools
-from collections.abc import Callable
-from types import SimpleNamespace
+import math
 from typing import Any
 
 import numpy as np
 
-from nbreplay._buffer.arguments import Shape, chosen_streams
+from nbreplay._buffer.arguments import Shape, chosen_streams, last_batch
 from nbreplay._buffer.batches import Batch, BatchPool, Keys
 from nbreplay._buffer.design import Design
+from nbreplay._buffer.entry_points import ReadingOnly, entry_points
 from nbreplay._buffer.intake import Arrivals, Stage, conformed, spans_of
 from nbreplay._schema.casting import as_array
 from nbreplay._schema.field import field_bytes
 from nbreplay._schema.nesting import Schema
-from nbreplay.kernels import _entries
+from nbreplay._views.base import Reviser
 from nbreplay.kernels._forms import Forms, State, forms_of
-from nbreplay.kernels._pinned import Pinned, arrays_in, bind
+from nbreplay.kernels._pinned import Pinned, arrays_in
 
 _STAGED_BYTES = 128 << 10  # A larger step is read where it lies.
 _NOGIL_BYTES = 4 << 20  # A smaller batch is built sooner than the GIL may come back.
-
-
-@functools.cache
-def _entry_points(kind: tuple[type, type]) -> SimpleNamespace:
-    """The kernels of `_entries` for one kind of buffer, each compiled at its first call."""
-    points = SimpleNamespace()
-
-    def first_call(name: str, *arguments: Any) -> Any:
-        entry: Callable[..., Any] = bind(getattr(_entries, name), *arguments)
-        setattr(points, name, entry)
-        return entry(*arguments)
-
-    for name in vars(_entries):
-        if not name.startswith("_"):
-            setattr(points, name, functools.partial(first_call, name))
-    return points
 
 
 def _forms(schema: Schema) -> Forms:
@@ -51,9 +34,13 @@ class Engine:
         self.nbytes = sum(array.nbytes for array in arrays_in(self.core))
         self._design = design
         self._pool = BatchPool(self.items)
+        self._reviser = design.view._reviser()
         self._pinned = Pinned(self.core)
-        kind: Any = type(self.core.view_state), type(self.core.selector)
-        self._run = _entry_points(kind)
+        # A kernel that is not shown the view, or the selector, is compiled once for all of them.
+        self._selecting = Pinned(self.core._replace(view_state=()))
+        self._viewing = Pinned(self.core._replace(selector=()))
+        self._listing = Pinned(self.core._replace(view_state=(), selector=()))
+        self._run = entry_points(self.core)
         self._counts = memoryview(self.core.items.counts)  # type: ignore[arg-type]
         self._stream_count = design.stream_count
         self._all_streams, self._one_stream = self._stage(None), self._stage(0)
@@ -97,7 +84,7 @@ class Engine:
 
     def rows_for(self, steps: Arrivals) -> int:
         """The most rows that these steps would take in any one stream."""
-        return self._run.count_rows(self._pinned, steps.pinned)
+        return self._run.count_rows(self._viewing, steps.pinned)
 
     def end_episodes(self, streams: np.ndarray) -> None:
         self._run.end_episodes(self._pinned, streams)
@@ -105,7 +92,17 @@ class Engine:
     def clear(self) -> None:
         self._run.clear(self._pinned)
 
+    def can_sample(self, shape: Shape) -> bool:
+        earlier, batch_size = last_batch(shape)
+        return self._run.supply(self._selecting, earlier) >= batch_size
+
+    def left(self) -> int | None:
+        """The items that the selector has to give, or None if the buffer holds none."""
+        return self._run.supply(self._selecting, 0) if self.size() else None
+
     def sample(self, shape: Shape, beta: float, n_step: int, gamma: float, out: Any) -> Any:
+        if self._reviser is not None:
+            return self._sample_revised(self._reviser, shape, beta, gamma, out)
         batch: Batch
         if out is None:
             batch = self._pool.take(shape)
@@ -114,46 +111,81 @@ class Engine:
             batch = self._pool.for_out(shape)
             _kept_alive = batch.aim_at(out)
         run = self._run
-        run.draw(self._pinned, batch.pinned, batch.row_length, beta)
+        if not run.draw(self._selecting, batch.pinned, batch.row_length, beta):
+            raise self._design.shortage(shape, self.left(), "yet")
         gather = run.gather if batch.nbytes < _NOGIL_BYTES else run.gather_without_gil
-        gather(self._pinned, batch.pinned, 0, batch.count, n_step, gamma)
+        gather(self._viewing, batch.pinned, 0, batch.count, n_step, gamma)
+        return out
+
+    def _sample_revised(
+        self, reviser: Reviser, shape: Shape, beta: float, gamma: float, out: Any
+    ) -> Any:
+        """The reviser runs a user's code, so the draws stand only once it has succeeded."""
+        targets = None if out is None else self._pool.for_out(shape).aim_at(out)
+        batch, run, rng = self._pool.take((math.prod(shape),)), self._run, self.core.rng
+        flat, revised, rng_before = batch.hand_out(), np.empty(batch.count, np.bool_), rng[0]
+        gather = run.gather if batch.nbytes < _NOGIL_BYTES else run.gather_without_gil
+        propose, take_back = run.propose, run.take_back  # Refused, inside another call's reviser.
+        try:
+            self._run = ReadingOnly(run)
+            if not propose(self._selecting, batch.pinned, last_batch(shape)[1], beta):
+                raise self._design.shortage(shape, self.left(), "yet")
+            gather(self._viewing, batch.pinned, 0, batch.count, 0, gamma)
+            run.revise(self._viewing, batch.pinned, revised)
+            reviser(flat, revised, gamma)
+            run.accept(self._selecting, batch.pinned)
+        except BaseException:
+            take_back(self._selecting)
+            rng[0] = rng_before
+            raise
+        finally:
+            self._run = run
+        if targets is None and len(shape) == 1:
+            return flat
+        arrays = (array.reshape(shape + array.shape[1:]) for array in self.items.flatten(flat))
+        if targets is None:
+            return self.items.nest(arrays)
+        for target, array in zip(targets, arrays, strict=True):
+            target[...] = array
         return out
 
     def get(self, ids: np.ndarray, shape: Shape, keys: Keys) -> dict[str, Any]:
         batch, run = self._pool.take(shape, keys), self._run
         out = batch.hand_out()
-        run.choose(self._pinned, ids, batch.pinned)
+        run.choose(self._listing, ids, batch.pinned)
         gather = run.gather if batch.nbytes < _NOGIL_BYTES else run.gather_without_gil
-        gather(self._pinned, batch.pinned, 0, batch.count, 0, np.nan)
+        gather(self._viewing, batch.pinned, 0, batch.count, 0, np.nan)
         return out
 
     def ids(self) -> np.ndarray:
         ids = np.zeros(self.size(), np.int64)
-        self._run.list_ids(self._pinned, ids)
+        self._run.list_ids(self._listing, ids)
         ids.sort(kind="stable")  # It merges the streams' ascending runs.
         return ids
 
     def probabilities(self, ids: np.ndarray) -> np.ndarray:
         chances = np.empty(len(ids))
-        self._run.probabilities(self._pinned, ids, np.empty(len(ids), np.int64), chances)
+        self._run.probabilities(self._selecting, ids, np.empty(len(ids), np.int64), chances)
         return chances
 
     def update_priorities(self, ids: np.ndarray, priorities: np.ndarray) -> int:
-        return self._run.update_priorities(self._pinned, ids, priorities)
+        return self._run.update_priorities(self._selecting, ids, priorities)
 
     def reset_max_priority(self) -> None:
-        self._run.reset_max_priority(self._pinned)
+        self._run.reset_max_priority(self._selecting)
 
     def update(self, ids: np.ndarray, shape: Shape, values: dict[str, Any]) -> int:
-        allowed = self._design.view._updatable(self.schema.fields)
+        view = self._design.view
+        allowed, steps = view._updatable(self.schema.fields), view._step_axis()
         for name in values:
             if name not in allowed:
                 fault = "cannot be updated" if name in self.items.fields else "unknown field"
                 raise ValueError(f"{name}: {fault}. Expected some of {allowed}")
         named = Schema({name: self.schema.fields[name] for name in values})
         arrays = {
-            leaf.path: conformed(leaf, value, shape)
+            leaf.path: conformed(leaf, value, shape + steps)
             for leaf, value in zip(named.leaves, named.flatten(values), strict=True)
         }
         sources = spans_of([arrays.get(leaf.path) for leaf in self.schema.leaves])
-        return self._run.update_leaves(self._pinned, ids, sources, np.empty(len(ids), np.int64))
+        slots = np.empty(len(ids), np.int64)
+        return self._run.update_leaves(self._viewing, ids, sources, math.prod(steps), slots)

@@ -8,12 +8,12 @@ _TEXTS = {
     _view.OVERFLOWED: "these steps need more rows than the buffer has, so only the newest are kept",
     _view.MOSTLY_BREAKS: (
         "most steps' obs is not the last next_obs of their stream, so each starts a new episode, "
-        "and n_step and frame_stack have nothing to join. Add steps in order, give each "
+        "and n_step, length and frame_stack have nothing to join. Add steps in order, give each "
         "environment its own stream, and copy an observation that the environment overwrites"
     ),
     _view.UNDECLARED_AUTORESET: (
         "an episode starts at the last one's final observation, as the filler step of a "
-        "next-step vector environment does. Pass Transitions(autoreset='next_step') to drop "
+        "next-step vector environment does. Give the view autoreset='next_step' to drop "
         "such steps, or 'same_step' or 'disabled' to keep them"
     ),
 }

@@ -13,7 +13,6 @@ from nbreplay._buffer.batches import OwnedBatch
 from nbreplay._buffer.design import Design
 from nbreplay._buffer.engine import Engine
 from nbreplay._buffer.notices import warn_of
-from nbreplay._errors import EmptyBufferError
 from nbreplay._schema import options
 from nbreplay._schema.nesting import Schema, declared_fields, map_fields
 from nbreplay._selectors.base import Selector
@@ -66,7 +65,7 @@ class ReplayBuffer:
     def _start(self, design: Design, schema: Schema | None) -> None:
         if schema is None:
             design.check_room()
-        self._design = design
+        self._design, self._span = design, design.view._span()
         self._engine = None if schema is None else Engine(design, schema)
         # Re-entrant, so that a signal handler can read the buffer that it interrupts.
         self._lock = threading.RLock()
@@ -174,7 +173,7 @@ class ReplayBuffer:
             batch_size: A number, or a shape whose last axis holds each independent batch.
             beta, n_step, gamma: Replace the selector's and the view's for this call.
             out: An earlier batch of this shape, to be overwritten and returned.
-            timeout: Seconds to wait for an item before `EmptyBufferError`; `None` is for ever.
+            timeout: Seconds to wait for items before `EmptyBufferError`; `None` is for ever.
         """
         plain = type(batch_size) is int and 0 < batch_size < 2**62
         shape: Any = (batch_size,) if plain else arguments.batch_shape(batch_size)
@@ -188,15 +187,24 @@ class ReplayBuffer:
         with self._lock:
             engine = self._engine
             if engine is None or timeout != 0:
-                engine = self._wait_for_item(math.inf if timeout is None else timeout)
+                engine = self._wait_for_items(shape, math.inf if timeout is None else timeout)
             return engine.sample(shape, beta, n_step, gamma, out)
 
-    def _wait_for_item(self, seconds: float) -> Engine:
+    def can_sample(self, batch_size: int | tuple[int, ...]) -> bool:
+        """Whether `sample` would give this batch now, and not raise `EmptyBufferError`."""
+        shape = arguments.batch_shape(batch_size)
+        with self._lock:
+            engine = self._engine_if_known()
+            return engine is not None and engine.can_sample(shape)
+
+    def _wait_for_items(self, shape: arguments.Shape, seconds: float) -> Engine:
         deadline = time.monotonic() + seconds
-        while (engine := self._engine_if_known()) is None or not engine.size():
+        while (engine := self._engine_if_known()) is None or not engine.can_sample(shape):
+            if seconds:
+                self._design.check_worth_waiting(shape)
             if (remaining := deadline - time.monotonic()) <= 0:
-                waited = f" after {seconds:g} s" if seconds else " yet"
-                raise EmptyBufferError(f"nothing to sample: the buffer holds no item{waited}")
+                waited = f"after {seconds:g} s" if seconds else "yet"
+                raise self._design.shortage(shape, engine.left() if engine else None, waited)
             self._waiting += 1
             try:
                 self._arrived.wait(min(remaining, _POLL_SECONDS))
@@ -220,6 +228,10 @@ class ReplayBuffer:
 
     def probabilities(self, ids: Any) -> np.ndarray:
         """The exact chance that one draw gives each item; 0 for a dead id."""
+        if not (selector := self._design.selector)._has_probabilities():
+            raise TypeError(
+                f"probabilities: {selector} has none, as its draws depend on each other"
+            )
         with self._lock:
             engine, flat, shape = self._located(ids)
             return (np.empty(0) if engine is None else engine.probabilities(flat)).reshape(shape)
@@ -228,7 +240,7 @@ class ReplayBuffer:
         """Sets the priorities of the live items among `ids`, and returns how many entries did."""
         with self._lock:
             engine, flat, shape = self._located(ids)
-            given = arguments.flat_priorities(priorities, shape, "priorities")
+            given = arguments.flat_priorities(priorities, shape, "priorities", self._span)
             return 0 if engine is None else engine.update_priorities(flat, given)
 
     def reset_max_priority(self) -> None:
@@ -288,6 +300,9 @@ class ReplayBuffer:
     @property
     def state(self) -> Any:
         """The live buffer, as `nbreplay.kernels` takes it."""
+        if self._design.view._reviser() is not None:
+            name = type(self._design.view).__name__
+            raise TypeError(f"state: nopython code cannot use {name}, whose samples call Python")
         return self._known().state
 
     def _blank_batch(self, batch_size: Any) -> tuple[Any, list[np.ndarray]]:

@@ -1,6 +1,7 @@
 """What a buffer asks of a selector's description."""
 
 import abc
+import math
 from typing import Any, NamedTuple
 
 
@@ -10,9 +11,22 @@ class ItemSpace(NamedTuple):
     streams: int
     rows: int  # In each stream's ring.
     delay: int  # An item comes to exist before this many rows have followed its own.
+    span: int  # The most rows whose priorities make up an item's; 0 if it has just its own.
+
+    @property
+    def slots(self) -> int:
+        return self.streams * self.rows
 
 
 class Selector(abc.ABC):
     @abc.abstractmethod
     def _plan(self, space: ItemSpace) -> Any:
         """A named tuple of array plans, for which `kernels._selector` is implemented."""
+
+    def _has_probabilities(self) -> bool:
+        """Whether a draw's chances are the same whatever was drawn before it."""
+        return True
+
+    def _best_supply(self, slots: int, taken: int) -> float:
+        """The most that `kernels._selector.supply` could ever be, however long a caller waits."""
+        return math.inf

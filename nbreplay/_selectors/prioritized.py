@@ -3,19 +3,19 @@
 import dataclasses
 import math
 import sys
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from nbreplay._schema import options
 from nbreplay._selectors.base import ItemSpace, Selector
 from nbreplay._storage.base import records, zeros
-from nbreplay.kernels import _prioritized
+from nbreplay.kernels import _prioritized, _row_priorities
 from nbreplay.kernels._floors import floors_length
 from nbreplay.kernels._memory import CHUNK
 from nbreplay.kernels._tree import MAX_MASS, tree_length
 
-_NORMALIZERS = {
+NORMALIZERS = {
     "batch": _prioritized.BY_BATCH,
     "buffer": _prioritized.BY_BUFFER,
     None: _prioritized.NOT_NORMALIZED,
@@ -31,9 +31,9 @@ class Prioritized(Selector):
             least 1), a number, or `inf` to draw such items before all others.
         stratified: Draws once from each of `batch_size` equal parts of the total mass.
         normalize: Divides weights by the largest in the "batch", in the "buffer", or not at all.
-        maxfrac: For an item that has a priority for each of several rows, the share of its mass
-            that is their largest and not their mean. An item of one priority is unaffected.
-        zero_on_sample: Sets the mass of drawn items to 0 at the end of the call.
+        maxfrac: Where priorities belong to rows, as in `Sequences`, the share of an item's mass
+            that is its rows' largest and not their mean.
+        zero_on_sample: Sets the mass of drawn items, or of their rows, to 0 as the call ends.
     """
 
     __module__ = "nbreplay"
@@ -58,7 +58,7 @@ class Prioritized(Selector):
             if isinstance(self.initial, str)
             else options.real("initial", self.initial, math.inf),
             stratified=options.flag("stratified", self.stratified),
-            normalize=options.one_of("normalize", self.normalize, tuple(_NORMALIZERS)),
+            normalize=options.one_of("normalize", self.normalize, tuple(NORMALIZERS)),
             maxfrac=options.real("maxfrac", self.maxfrac, 1.0),
             zero_on_sample=options.flag("zero_on_sample", self.zero_on_sample),
         )
@@ -77,14 +77,26 @@ class Prioritized(Selector):
             largest = MAX_MASS ** (1 / self.alpha)
         return largest - self.eps
 
-    def _plan(self, space: ItemSpace) -> _prioritized.PrioritizedState:
-        slots, pending_rows = space.streams * space.rows, 1 << space.delay.bit_length()
+    def _plan(self, space: ItemSpace) -> Any:
+        if space.span <= 1:
+            return self._item_plan(space, pending_rows=1 << space.delay.bit_length())
+        return _row_priorities.RowPrioritiesState(
+            by_item=self._item_plan(space, pending_rows=0),
+            settings=records(_row_priorities.SETTINGS, dict(maxfrac=self.maxfrac)),
+            masses=zeros(space.slots, np.float64),
+            streams=zeros(space.streams, _row_priorities.STREAM),
+            waiting=zeros(space.streams, np.int64),
+            scratch=zeros(2 * space.span, np.float64),
+        )
+
+    def _item_plan(self, space: ItemSpace, pending_rows: int) -> _prioritized.PrioritizedState:
+        floors = floors_length(space.slots) if self.normalize == "buffer" else 0
         settings = dict(
             alpha=self.alpha,
             beta=self.beta,
             eps=self.eps,
             largest_priority=self._largest_priority(),
-            normalize=_NORMALIZERS[self.normalize],
+            normalize=NORMALIZERS[self.normalize],
             pending_rows=pending_rows,
             follows_max=self.initial == "max",
             stratified=self.stratified,
@@ -93,8 +105,9 @@ class Prioritized(Selector):
         return _prioritized.PrioritizedState(
             settings=records(_prioritized.SETTINGS, settings),
             progress=records(_prioritized.PROGRESS, {"initial_mass": self._initial_mass()}),
-            tree=zeros(tree_length(slots), np.float64, [slots]),
-            floors=zeros(floors_length(slots) if self.normalize == "buffer" else 0, np.float64),
+            tree=zeros(tree_length(space.slots), np.float64, [space.slots]),
+            floors=zeros(floors, np.float64),
+            zeros=zeros(floors, np.bool_),
             pending=zeros(space.streams * pending_rows, np.float64),
             stale=zeros(CHUNK, np.int64),
         )

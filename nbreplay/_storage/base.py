@@ -10,11 +10,12 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True)
 class ArrayPlan:
-    """A 1-D array to be allocated: zeros, after the entries of `head`."""
+    """A 1-D array to be allocated: zeros, after the entries of `head` or the work of `fill`."""
 
     length: int
     dtype: Any
     head: Any = ()
+    fill: Callable[[np.ndarray], None] | None = None
 
     @property
     def nbytes(self) -> int:
@@ -32,6 +33,11 @@ def zeros(length: int, dtype: Any, head: Any = ()) -> Any:
     return ArrayPlan(length, dtype, head)
 
 
+def filled(length: int, dtype: Any, fill: Callable[[np.ndarray], None]) -> Any:
+    """For contents that are too large to compute before they are known to fit."""
+    return ArrayPlan(length, dtype, fill=fill)
+
+
 def plans_in(plan: Any) -> Iterator[ArrayPlan]:
     if isinstance(plan, ArrayPlan):
         yield plan
@@ -47,6 +53,8 @@ def _realise(plan: Any, name: str, allocate: Callable[[str, int], np.ndarray]) -
     array = allocate(name, plan.nbytes).view(plan.dtype)
     if len(plan.head):
         array[: len(plan.head)] = plan.head
+    if plan.fill is not None:
+        plan.fill(array)
     return array
 
 

@@ -1,12 +1,25 @@
 """What a buffer asks of a view's description."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbreplay._schema.field import Field
+from nbreplay._schema.field import Field, field_bytes
 from nbreplay._schema.nesting import Nest, Schema, map_fields
+
+MAX_LENGTH = 2**20
+
+# Takes a batch with one batch axis, the flags of its revised items, and the call's gamma or NaN.
+Reviser = Callable[[dict[str, Any], np.ndarray, float], None]
+
+
+def over_steps(fields: dict[str, Nest], length: int, masked: bool) -> dict[str, Nest]:
+    """What an item of `length` such steps holds."""
+    if masked:
+        fields = {**fields, "mask": Field((), np.bool_)}
+    return map_fields(lambda field: Field((length, *field.shape), field.dtype), fields)
 
 
 class Stored(NamedTuple):
@@ -26,12 +39,28 @@ class View(abc.ABC):
         """An item comes to exist before this many rows have followed its own."""
 
     @abc.abstractmethod
-    def _stored(self, schema: Schema) -> list[Stored]:
-        """One for each leaf."""
-
-    @abc.abstractmethod
     def _plan(self, schema: Schema, streams: int, rows: int, has_stream_axis: bool) -> Any:
         """A named tuple of array plans, for which `kernels._view` is implemented."""
+
+    def _stored(self, schema: Schema) -> list[Stored]:
+        """One for each leaf."""
+        return [Stored(field_bytes(leaf.field)) for leaf in schema.leaves]
+
+    def _packs_rows(self) -> bool:
+        """Whether small leaves share a row. If not, each has a column, where windows are runs."""
+        return True
+
+    def _span(self) -> int:
+        """The most rows whose priorities make up an item's, or 0 if it has just its own."""
+        return 0
+
+    def _step_axis(self) -> tuple[int, ...]:
+        """The axis that an item has for its steps, if any."""
+        return ()
+
+    def _reviser(self) -> Reviser | None:
+        """What completes a sample in Python, after `kernels._view.revise_items`."""
+        return None
 
     def _added_keys(self) -> tuple[str, ...]:
         """The keys of a batch that are not fields, besides id and weight."""

@@ -2,9 +2,8 @@
 
 import dataclasses
 
-from nbreplay._schema.field import field_bytes
 from nbreplay._schema.nesting import Schema
-from nbreplay._views.base import Stored, View
+from nbreplay._views.base import View
 from nbreplay.kernels._steps import StepsState
 
 
@@ -19,9 +18,6 @@ class Steps(View):
 
     def _delay(self) -> int:
         return 0
-
-    def _stored(self, schema: Schema) -> list[Stored]:
-        return [Stored(field_bytes(leaf.field)) for leaf in schema.leaves]
 
     def _plan(self, schema: Schema, streams: int, rows: int, has_stream_axis: bool) -> StepsState:
         return StepsState()

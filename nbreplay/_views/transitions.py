@@ -11,12 +11,14 @@ from nbreplay._schema import options
 from nbreplay._schema.field import Field, field_bytes
 from nbreplay._schema.nesting import Leaf, Nest, Schema, leaves_of, map_fields
 from nbreplay._storage.base import records, zeros
-from nbreplay._views.base import Stored, View
+from nbreplay._views.base import MAX_LENGTH, Stored, View, over_steps
 from nbreplay.kernels import _numbers, _transitions
 from nbreplay.kernels import _transitions_read as _transitions_read
 from nbreplay.kernels import _transitions_write as _transitions_write
 from nbreplay.kernels._frames import MAX_FRAME_STACK
 from nbreplay.kernels._returns import MAX_N_STEP
+
+STEP_KEYS = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
 
 _FLAG = Field((), np.bool_)
 _FLAGS = ("terminated", "truncated")
@@ -36,6 +38,8 @@ class Transitions(View):
         stack_axis: 0 or -1, the axis of an observation that its frames lie on.
         padding: What stands before an episode's first frame: "zero", or "repeat" that frame.
         autoreset: The vector environment's mode. "next_step" drops its filler steps.
+        length: An item is this many transitions in a row, each with its own stacks and target.
+            They are padded with zeros past the episode's end, and come with a `mask`.
         min_length: A window that its episode cuts to fewer transitions is no item.
     """
 
@@ -49,39 +53,44 @@ class Transitions(View):
     stack_axis: int = 0
     padding: Literal["zero", "repeat"] = "zero"
     autoreset: str | enum.Enum | None = None
-    length: None = None
+    length: int | None = None
     min_length: int = 1
 
     def __post_init__(self) -> None:
+        options.settle(self, n_step=options.whole("n_step", self.n_step, 1, MAX_N_STEP))
         if self.length is not None:
-            raise ValueError("length: sub-sequences are not in this release; expected None")
-        n_step = options.whole("n_step", self.n_step, 1, MAX_N_STEP)
+            options.settle(self, length=options.whole("length", self.length, 1, MAX_LENGTH))
         mode = (
             self.autoreset.name.lower() if isinstance(self.autoreset, enum.Enum) else self.autoreset
         )
         options.settle(
             self,
-            n_step=n_step,
             gamma=options.real("gamma", self.gamma, 1.0),
             frame_stack=options.whole("frame_stack", self.frame_stack, 1, MAX_FRAME_STACK),
             stacked=options.flag("stacked", self.stacked),
             stack_axis=options.one_of("stack_axis", self.stack_axis, (0, -1)),
             padding=options.one_of("padding", self.padding, ("zero", "repeat")),
             autoreset=options.one_of("autoreset", mode, _AUTORESET_MODES),
-            min_length=options.whole("min_length", self.min_length, 1, n_step),
+            min_length=options.whole("min_length", self.min_length, 1, self._window()),
         )
 
+    def _window(self) -> int:
+        return (self.length or 1) + self.n_step - 1
+
     def _min_rows(self) -> int:
-        return self.frame_stack + self.n_step
+        return self.frame_stack + self._window()
 
     def _delay(self) -> int:
-        return self.n_step + self._given_frames()
+        return self._window() + self._given_frames()
 
     def _step_limit(self) -> int:
         return self.n_step
 
     def _added_keys(self) -> tuple[str, ...]:
-        return ("discount",)
+        return ("discount", "mask") if self.length else ("discount",)
+
+    def _step_axis(self) -> tuple[int, ...]:
+        return (self.length,) if self.length else ()
 
     def _given_frames(self) -> int:
         return self.frame_stack if self.stacked else 1
@@ -94,7 +103,7 @@ class Transitions(View):
 
     def _completed(self, fields: dict[str, Nest]) -> dict[str, Nest]:
         if missing := [name for name in ("obs", "action") if name not in fields]:
-            raise ValueError(f"fields: Transitions needs {missing}, got only {list(fields)}")
+            raise ValueError(f"fields: a transition needs {missing}, got only {list(fields)}")
         completed = {
             "obs": fields["obs"],
             "action": fields["action"],
@@ -105,7 +114,7 @@ class Transitions(View):
         }
         for name, nest in fields.items():
             if completed.setdefault(name, nest) != nest:
-                raise ValueError(f"{name}: Transitions expects {completed[name]}, got {nest}")
+                raise ValueError(f"{name}: a transition expects {completed[name]}, got {nest}")
         self._check_reward(completed["reward"])
         for leaf in leaves_of(fields["obs"], ("obs",)):
             self._check_stack(leaf)
@@ -137,6 +146,10 @@ class Transitions(View):
         return Field(reward.shape, np.float32) if is_whole and self.n_step > 1 else reward
 
     def _item_fields(self, fields: dict[str, Nest]) -> dict[str, Nest]:
+        transition = self._transition_fields(fields)
+        return over_steps(transition, self.length, masked=True) if self.length else transition
+
+    def _transition_fields(self, fields: dict[str, Nest]) -> dict[str, Nest]:
         stacks = map_fields(self._stack_of, fields["obs"])
         return {
             **fields,
@@ -177,6 +190,8 @@ class Transitions(View):
         settings = dict(
             gamma=self.gamma,
             n_step=self.n_step,
+            length=self.length or 0,
+            window=self._window(),
             min_length=self.min_length,
             frames=self.frame_stack,
             given_frames=self._given_frames(),
@@ -192,10 +207,14 @@ class Transitions(View):
             drops_filler=self.autoreset == "next_step",
             suspects_filler=has_stream_axis and self.autoreset is None,
         )
+        widths = [
+            field_bytes(leaf.field) for leaf in leaves_of(self._transition_fields(schema.fields))
+        ]
         interleaved = self._given_frames() > 1 and self.stack_axis == -1
         return _transitions.TransitionsState(
             settings=records(_transitions.SETTINGS, settings),
             units=zeros(len(obs), np.int64, [self._unit(field) for field in obs]),
+            step_widths=zeros(len(widths), np.int64, widths),
             episodes=zeros(streams, _transitions.EPISODE),
             marks=zeros(streams * rows, np.uint8),
             scratch=zeros(2 * max(map(field_bytes, obs)) if interleaved else 0, np.uint8),

@@ -2,7 +2,15 @@
 
 from nbreplay.kernels._array_api import gather_frames, n_step_returns
 from nbreplay.kernels._batch_tuple import make_batch
-from nbreplay.kernels._buffer_api import add, end_episode, get, sample, size, update_priorities
+from nbreplay.kernels._buffer_api import (
+    add,
+    can_sample,
+    end_episode,
+    get,
+    sample,
+    size,
+    update_priorities,
+)
 from nbreplay.kernels._tree_api import (
     make_rng,
     make_tree,
@@ -16,6 +24,7 @@ from nbreplay.kernels._tree_api import (
 
 __all__ = [
     "add",
+    "can_sample",
     "end_episode",
     "gather_frames",
     "get",

@@ -29,7 +29,7 @@ from nbreplay.kernels._forms import (
 from nbreplay.kernels._items import item_count
 from nbreplay.kernels._jit import helper, kernel, public, refusal
 from nbreplay.kernels._memory import stack_array
-from nbreplay.kernels._refusals import RefusedValueError, refuse_empty
+from nbreplay.kernels._refusals import RefusedValueError, refuse_empty, refuse_too_few
 from nbreplay.kernels._state_arguments import check_state, checked_batch, item_ids
 
 
@@ -110,14 +110,21 @@ def _refuse_beta(beta: float) -> None:
 
 
 @kernel
-def _sample(state: State, batch: Outgoing, forms: np.ndarray, has_beta: bool, beta: float) -> None:
+def _sample(state: State, batch: Outgoing, forms: np.ndarray, has_beta: bool, beta: float) -> bool:
     if has_beta and not 0.0 <= beta < np.inf:
         _refuse_beta(beta)
     batch_size = _check_batch(state.item, batch.targets, forms)
     if len(batch.slots) == 0:
         raise ValueError("out: expected room for at least one item, got empty arrays")
-    _engine.draw(state.core, batch, batch_size, beta)
+    if not _engine.draw(state.core, batch, batch_size, beta):
+        return False
     _engine.gather(state.core, batch, 0, len(batch.slots), 0, np.nan)
+    return True
+
+
+@kernel
+def _can_sample(state: State, count: int, batch_size: int) -> bool:
+    return _engine.can_draw(state.core, count, batch_size)
 
 
 @refusal
@@ -168,8 +175,18 @@ def sample(state: Any, out: Any, beta: float | None = None) -> None:
         refuse_empty()
     targets, forms = describe(arrays)
     slots, weights = np.empty(arrays[-1].size, np.int64), np.empty(arrays[-1].size)
-    _sample(state, Outgoing(targets, slots, weights), forms, has_beta, number)
+    drawn = _sample(state, Outgoing(targets, slots, weights), forms, has_beta, number)
     keep_alive(arrays)
+    if not drawn:
+        refuse_too_few()
+
+
+@public
+def can_sample(state: Any, out: Any) -> bool:
+    """Whether `sample` would fill `out` now, and not raise `EmptyBufferError`."""
+    check_state(state)
+    weights = checked_batch(out)[-1]
+    return _can_sample(state, weights.size, ((1,) + weights.shape)[-1])  # noqa: RUF005
 
 
 @public
@@ -190,7 +207,14 @@ def update_priorities(state: Any, ids: Any, priorities: Any) -> int:
     flat_ids, values = item_ids(state, ids), real_numbers(priorities, "priorities")
     shape, given = shape_of(ids), shape_of(priorities)
     if given != shape and given != shape + (1,):  # noqa: RUF005
-        raise RefusedValueError("priorities: expected shape {}, got {}", shape, given)
+        span = int(state.core.items.queues[0].span)
+        by_row = shape + (span,)  # noqa: RUF005
+        if span == 0:
+            raise RefusedValueError("priorities: expected shape {}, got {}", shape, given)
+        if given != by_row and given != by_row + (1,):  # noqa: RUF005
+            raise RefusedValueError(
+                "priorities: expected shape {} or {}, got {}", shape, by_row, given
+            )
     return _update_priorities(state, flat_ids, values)
 
 

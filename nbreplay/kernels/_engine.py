@@ -14,21 +14,25 @@ from nbreplay.kernels._items import (
     Items,
     append_item,
     drop_oldest_item,
+    extent_of,
     id_of,
     ids_to_slots,
-    item_count,
 )
 from nbreplay.kernels._jit import helper, inline, refusal
 from nbreplay.kernels._memory import CHUNK, part, stack_array, store
-from nbreplay.kernels._refusals import RefusedKeyError, RefusedValueError, refuse_empty
-from nbreplay.kernels._ring import Ring, slot_of, span_bytes, write_leaves
+from nbreplay.kernels._refusals import RefusedKeyError, RefusedValueError
+from nbreplay.kernels._ring import Ring, ring_start, slot_after, slot_of, span_bytes, write_leaves
 
 # A batch's targets are the view's leaves, then these two.
 ID_TARGET, WEIGHT_TARGET = -2, -1
 
 
 class Core(NamedTuple):
-    """Everything that a buffer remembers."""
+    """Everything that a buffer remembers.
+
+    An operation that needs no view or no selector may be given `()` for it, so that one compiled
+    kernel serves them all.
+    """
 
     ring: Ring
     items: Items
@@ -82,13 +86,14 @@ def _follow(core: Core, stream: int, oldest: int, settled: int) -> None:
         slot = slot_of(queue.rows, stream, row)
         if items.alive[slot]:
             drop_oldest_item(items, stream, slot)
-            _selector.on_death(core.selector, slot)
+            _selector.on_death(core.selector, items, stream, slot)
     queue.oldest = max(queue.oldest, oldest)
     for row in range(max(queue.settled, queue.oldest), settled):
         slot = slot_of(queue.rows, stream, row)
-        if _view.starts_item(core.view_state, core.ring, stream, slot):
-            append_item(items, stream, slot)
-            _selector.on_birth(core.selector, stream, row, slot)
+        extent = _view.item_extent(core.view_state, core.ring, stream, row, slot)
+        if extent > 0:
+            append_item(items, stream, slot, extent)
+            _selector.on_birth(core.selector, items, stream, row, slot)
     queue.settled = max(queue.settled, settled)
 
 
@@ -117,12 +122,12 @@ def add_steps(core: Core, steps: Incoming, with_priorities: bool) -> bool:
         )
         if row != _view.NO_ROW:
             priority = steps.priorities[step] if with_priorities else np.nan
-            _selector.on_row(core.selector, stream, row, priority)
+            _selector.on_row(core.selector, core.items, stream, row, priority)
             oldest, settled = _view.item_rows(core.view_state, core.ring, stream)
             _follow(core, stream, oldest, settled)
             counters.inserts += 1
         j = j + 1 if j + 1 < len(steps.streams) else 0
-    _selector.commit(core.selector)
+    _selector.commit(core.selector, core.items)
     return overflows
 
 
@@ -131,7 +136,7 @@ def end_episode(core: Core, stream: int) -> None:
     _view.close_episode(core.view_state, core.ring, core.counters[0], stream)
     oldest, settled = _view.item_rows(core.view_state, core.ring, stream)
     _follow(core, stream, oldest, settled)
-    _selector.commit(core.selector)
+    _selector.commit(core.selector, core.items)
 
 
 @inline
@@ -139,21 +144,42 @@ def clear(core: Core) -> None:
     for stream in range(len(core.ring.written)):
         _view.forget_episode(core.view_state, stream)
         _follow(core, stream, core.ring.written[stream], core.ring.written[stream])
-    _selector.commit(core.selector)
+    _selector.commit(core.selector, core.items)
 
 
 @inline
-def draw(core: Core, batch: Outgoing, batch_size: int, beta: float) -> None:
-    """Fills the slots and weights with independent batches of `batch_size` items."""
-    if item_count(core.items) <= 0:
-        refuse_empty()
+def can_draw(core: Core, count: int, batch_size: int) -> bool:
+    """Whether the selector can give `count` items, in batches of `batch_size`."""
+    return _selector.supply(core.selector, core.items, count - batch_size) >= batch_size
+
+
+@inline
+def propose(core: Core, batch: Outgoing, batch_size: int, beta: float) -> bool:
+    """Fills the slots and weights with independent batches, or returns False if it cannot."""
+    if not can_draw(core, len(batch.slots), batch_size):
+        return False
     for first in range(0, len(batch.slots), batch_size):
         slots = part(batch.slots, first, batch_size)
         weights = part(batch.weights, first, batch_size)
-        _selector.draw_items(core.selector, core.items, core.rng, slots, weights, beta)
-    _selector.on_drawn(core.selector, batch.slots)
-    _selector.commit(core.selector)
+        _selector.draw_items(core.selector, core.items, core.rng, slots, weights)
+        _selector.weigh_items(core.selector, core.items, slots, weights, beta)
+    return True
+
+
+@inline
+def accept(core: Core, batch: Outgoing) -> None:
+    """Lets the proposed draws stand."""
+    _selector.on_drawn(core.selector, core.items, batch.slots)
+    _selector.commit(core.selector, core.items)
     core.counters[0].samples += len(batch.slots)
+
+
+@inline
+def draw(core: Core, batch: Outgoing, batch_size: int, beta: float) -> bool:
+    if not propose(core, batch, batch_size, beta):
+        return False
+    accept(core, batch)
+    return True
 
 
 @refusal
@@ -179,7 +205,9 @@ def gather(core: Core, batch: Outgoing, first: int, stop: int, n_step: int, gamm
     """Builds items `first` to `stop` of a batch that was drawn or chosen."""
     for item in range(first, stop, CHUNK):
         slots = part(batch.slots, item, min(CHUNK, stop - item))
-        _view.gather_items(core.view_state, core.ring, slots, batch.targets, item, n_step, gamma)
+        _view.gather_items(
+            core.view_state, core.ring, core.items, slots, batch.targets, item, n_step, gamma
+        )
     ids = span_bytes(batch.targets[ID_TARGET])
     if len(ids):
         for item in range(first, stop):
@@ -191,7 +219,26 @@ def gather(core: Core, batch: Outgoing, first: int, stop: int, n_step: int, gamm
 
 
 @inline
+def revise(core: Core, batch: Outgoing, revised: np.ndarray) -> None:
+    for item in range(0, len(batch.slots), CHUNK):
+        slots = part(batch.slots, item, min(CHUNK, len(batch.slots) - item))
+        _view.revise_items(
+            core.view_state, core.ring, core.items, core.rng, slots, batch.targets, item, revised
+        )
+
+
+@helper
+def _set_row_priorities(core: Core, slots: np.ndarray, priorities: np.ndarray, first: int) -> None:
+    span = core.items.queues[0].span
+    for i in range(len(slots)):
+        if slots[i] != DEAD:
+            own = part(priorities, (first + i) * span, extent_of(core.items, slots[i]))
+            _selector.set_row_priorities(core.selector, core.items, slots[i], own)
+
+
+@inline
 def update_priorities(core: Core, ids: np.ndarray, priorities: np.ndarray) -> int:
+    """`priorities` has one for each id, or one for each row of its span."""
     _check_priorities("priorities", priorities, _selector.largest_priority(core.selector))
     scratch = stack_array(CHUNK, np.int64)
     # The first chunk's ids are checked as it is applied, and so before any write, too.
@@ -203,20 +250,30 @@ def update_priorities(core: Core, ids: np.ndarray, priorities: np.ndarray) -> in
         count = min(CHUNK, len(ids) - first)
         slots = part(scratch, 0, count)
         live += ids_to_slots(core.items, core.ring.written, part(ids, first, count), slots)
-        _selector.set_priorities(core.selector, slots, part(priorities, first, count))
-    _selector.commit(core.selector)
+        if len(priorities) == len(ids):
+            given = part(priorities, first, count)
+            _selector.set_priorities(core.selector, core.items, slots, given)
+        else:
+            _set_row_priorities(core, slots, priorities, first)
+    _selector.commit(core.selector, core.items)
     core.counters[0].dropped_updates += len(ids) - live
     return live
 
 
 @inline
-def update_leaves(core: Core, ids: np.ndarray, sources: np.ndarray, slots: np.ndarray) -> int:
-    live = ids_to_slots(core.items, core.ring.written, ids, slots)
+def update_leaves(
+    core: Core, ids: np.ndarray, sources: np.ndarray, length: int, slots: np.ndarray
+) -> int:
+    """The sources hold `length` steps for each id."""
+    ring, rows = core.ring, core.ring.geometry[0].rows
+    live = ids_to_slots(core.items, ring.written, ids, slots)
     for leaf in range(len(sources)):
-        if sources[leaf].length:
-            for i in range(len(slots)):
-                if slots[i] != DEAD:
-                    write_leaves(core.ring, slots[i], sources, i, leaf, leaf + 1)
+        for i in range(len(slots) if sources[leaf].length else 0):
+            if slots[i] != DEAD:
+                start = ring_start(rows, slots[i])
+                for step in range(_view.item_steps(core.view_state, ring, core.items, slots[i])):
+                    slot = slot_after(start, rows, slots[i], step)
+                    write_leaves(ring, slot, sources, i * length + step, leaf, leaf + 1)
     return live
 
 

@@ -38,8 +38,35 @@ def clear(core: Pinned) -> None:
 
 
 @kernel
-def draw(core: Pinned, batch: Pinned, batch_size: int, beta: float) -> None:
-    _engine.draw(unpin(core), unpin(batch), batch_size, beta)
+def supply(pinned: Pinned, taken: int) -> int:
+    core = unpin(pinned)
+    return _selector.supply(core.selector, core.items, taken)
+
+
+@kernel
+def draw(core: Pinned, batch: Pinned, batch_size: int, beta: float) -> bool:
+    return _engine.draw(unpin(core), unpin(batch), batch_size, beta)
+
+
+@kernel
+def propose(core: Pinned, batch: Pinned, batch_size: int, beta: float) -> bool:
+    return _engine.propose(unpin(core), unpin(batch), batch_size, beta)
+
+
+@kernel
+def accept(core: Pinned, batch: Pinned) -> None:
+    _engine.accept(unpin(core), unpin(batch))
+
+
+@kernel
+def take_back(pinned: Pinned) -> None:
+    core = unpin(pinned)
+    _selector.take_back(core.selector, core.items)
+
+
+@kernel
+def revise(core: Pinned, batch: Pinned, revised: np.ndarray) -> None:
+    _engine.revise(unpin(core), unpin(batch), revised)
 
 
 @kernel
@@ -65,13 +92,16 @@ def update_priorities(core: Pinned, ids: np.ndarray, priorities: np.ndarray) -> 
 
 
 @kernel
-def reset_max_priority(core: Pinned) -> None:
-    _selector.lower_max_priority(unpin(core).selector)
+def reset_max_priority(pinned: Pinned) -> None:
+    core = unpin(pinned)
+    _selector.lower_max_priority(core.selector, core.items)
 
 
 @kernel
-def update_leaves(core: Pinned, ids: np.ndarray, sources: np.ndarray, slots: np.ndarray) -> int:
-    return _engine.update_leaves(unpin(core), ids, sources, slots)
+def update_leaves(
+    core: Pinned, ids: np.ndarray, sources: np.ndarray, length: int, slots: np.ndarray
+) -> int:
+    return _engine.update_leaves(unpin(core), ids, sources, length, slots)
 
 
 @kernel

@@ -2,6 +2,8 @@
 
 An item is known by the slot of the row where it starts. Within a stream, items come to exist in
 row order and die in row order, so each stream keeps them in a queue.
+
+An item's *extent* is the number of rows, from its first, whose priorities make up its own.
 """
 
 from typing import NamedTuple
@@ -17,6 +19,7 @@ DEAD = -1  # In place of a slot.
 
 QUEUE = record(
     rows=np.int64,  # The length of the stream's ring.
+    span=np.int64,  # The longest extent, or 0 if priorities belong to items and not to rows.
     oldest=np.int64,  # No item starts before this row.
     settled=np.int64,  # Whether an item starts at a row is known for the rows before this one.
     front=np.int64,  # Where the oldest item is, in the stream's part of `order`.
@@ -28,6 +31,7 @@ class Items(NamedTuple):
     queues: np.ndarray  # A QUEUE for each stream.
     order: np.ndarray  # The queues' contents: slots, as uint32.
     alive: np.ndarray  # A bool for each slot.
+    extents: np.ndarray  # A uint32 for each slot, if they can be above 1.
     counts: np.ndarray  # A Fenwick tree of the queues' counts; the last entry is their total.
 
 
@@ -50,10 +54,12 @@ def _recount(items: Items, stream: int, change: int) -> None:
 
 
 @inline
-def append_item(items: Items, stream: int, slot: int) -> None:
+def append_item(items: Items, stream: int, slot: int, extent: int) -> None:
     queue = items.queues[stream]
     items.order[slot_of(queue.rows, stream, queue.front + queue.count)] = slot
     items.alive[slot] = True
+    if len(items.extents):
+        items.extents[slot] = extent
     _recount(items, stream, 1)
 
 
@@ -64,6 +70,20 @@ def drop_oldest_item(items: Items, stream: int, slot: int) -> None:
     queue.front = following if following < queue.rows else 0
     items.alive[slot] = False
     _recount(items, stream, -1)
+
+
+@inline
+def extent_of(items: Items, slot: int) -> int:
+    return int(items.extents[slot]) if len(items.extents) else 1
+
+
+@inline
+def place_of(items: Items, stream: int, rank: int) -> int:
+    """Where `order` holds the stream's item that has `rank` older ones."""
+    queue = items.queues[stream]
+    # The bounds hold by themselves unless nopython callers race on one buffer.
+    place = queue.front + max(0, min(rank, queue.rows - 1))
+    return stream * queue.rows + (place if place < queue.rows else place - queue.rows)
 
 
 @helper
@@ -79,23 +99,45 @@ def ranks_to_slots(items: Items, ranks: np.ndarray) -> None:
             rank -= before * passed
             stream += stride * passed
             stride >>= 1
-        # The bounds hold by themselves unless nopython callers race on one buffer.
-        stream = min(stream, last_stream)
-        queue = items.queues[stream]
-        place = queue.front + max(0, min(rank, queue.rows - 1))
-        ranks[i] = stream * queue.rows + (place if place < queue.rows else place - queue.rows)
+        ranks[i] = place_of(items, min(stream, last_stream), rank)
         prefetch(items.order, ranks[i])
     for i in range(len(ranks)):
         ranks[i] = items.order[ranks[i]]
 
 
 @inline
+def rows_from_oldest(items: Items, stream: int, slot: int) -> int:
+    queue = items.queues[stream]
+    ahead = slot - slot_of(queue.rows, stream, queue.oldest)
+    return ahead if ahead >= 0 else ahead + queue.rows
+
+
+@inline
+def row_of(items: Items, stream: int, slot: int) -> int:
+    return items.queues[stream].oldest + rows_from_oldest(items, stream, slot)
+
+
+@inline
 def id_of(items: Items, slot: int) -> int:
-    rows = items.queues[0].rows
-    stream = int(np.uint64(slot) // np.uint64(rows))
-    oldest = items.queues[stream].oldest
-    ahead = slot - slot_of(rows, stream, oldest)
-    return (oldest + (ahead if ahead >= 0 else ahead + rows)) * len(items.queues) + stream
+    stream = int(np.uint64(slot) // np.uint64(items.queues[0].rows))
+    return row_of(items, stream, slot) * len(items.queues) + stream
+
+
+@helper
+def items_before(items: Items, stream: int, distance: int) -> int:
+    """How many of a stream's items start within `distance` rows of its oldest row."""
+    queue = items.queues[stream]
+    gaps = max(0, queue.settled - queue.oldest - queue.count)
+    high = min(distance, queue.count)
+    low = max(0, min(distance - gaps, high))
+    while low < high:
+        middle = (low + high) >> 1
+        slot = int(items.order[place_of(items, stream, middle)])
+        if rows_from_oldest(items, stream, slot) < distance:
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 @refusal

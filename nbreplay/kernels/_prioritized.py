@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbreplay.kernels import _selector
-from nbreplay.kernels._floors import refresh_floors, smallest_mass
+from nbreplay.kernels._floors import block_index, refresh_floors, refresh_zeros, smallest_mass
 from nbreplay.kernels._items import DEAD, Items, item_count
 from nbreplay.kernels._jit import helper, implements, inline
 from nbreplay.kernels._memory import CHUNK, part, prefetch, record, stack_array
@@ -41,7 +41,8 @@ class PrioritizedState(NamedTuple):
     settings: np.ndarray  # One SETTINGS.
     progress: np.ndarray  # One PROGRESS.
     tree: np.ndarray
-    floors: np.ndarray  # Only kept for BY_BUFFER.
+    floors: np.ndarray  # Only kept for BY_BUFFER,
+    zeros: np.ndarray  # as these are.
     pending: np.ndarray  # The masses of each stream's newest rows, until their items exist.
     stale: np.ndarray  # Leaves whose ancestors are out of date. None are, between operations.
 
@@ -52,7 +53,7 @@ def mass_of(priority: float, alpha: float, eps: float) -> float:
 
 
 @helper
-def _refresh(selector: PrioritizedState) -> None:
+def _refresh(selector: PrioritizedState, items: Items) -> None:
     progress = selector.progress[0]
     # A copy, as the way up turns leaves into node numbers, which a racing thread must not meet.
     leaves = part(stack_array(CHUNK, np.int64), 0, progress.stale_count)
@@ -60,16 +61,17 @@ def _refresh(selector: PrioritizedState) -> None:
         leaves[i] = selector.stale[i]
     if selector.settings[0].normalize == BY_BUFFER:
         refresh_floors(selector.floors, selector.tree, leaves)
+        refresh_zeros(selector.zeros, selector.tree, items.alive, leaves)
     refresh_ancestors(selector.tree, leaves)
     progress.stale_count = 0
 
 
 @inline
-def _set_mass(selector: PrioritizedState, slot: int, mass: float) -> None:
+def set_mass(selector: PrioritizedState, items: Items, slot: int, mass: float) -> None:
     progress = selector.progress[0]
     count = progress.stale_count
     if count == len(selector.stale):
-        _refresh(selector)
+        _refresh(selector, items)
         count = 0
     selector.tree[LEAVES + slot] = mass
     selector.stale[count] = slot
@@ -77,10 +79,20 @@ def _set_mass(selector: PrioritizedState, slot: int, mass: float) -> None:
 
 
 @inline
-def _note_given(selector: PrioritizedState, mass: float) -> None:
+def note_given(selector: PrioritizedState, mass: float) -> None:
     progress = selector.progress[0]
     if selector.settings[0].follows_max and mass > progress.initial_mass:
         progress.initial_mass = mass
+
+
+@inline
+def row_mass(selector: PrioritizedState, priority: float) -> float:
+    """The mass of a row that is added with this priority, or with NaN for none."""
+    settings, mass = selector.settings[0], selector.progress[0].initial_mass
+    if priority >= 0.0:
+        mass = mass_of(priority, settings.alpha, settings.eps)
+        note_given(selector, mass)
+    return mass
 
 
 @inline
@@ -95,33 +107,33 @@ def _largest_priority(selector: PrioritizedState) -> float:
 
 
 @implements(_selector.on_row, PrioritizedState)
-def _on_row(selector: PrioritizedState, stream: int, row: int, priority: float) -> None:
-    settings, mass = selector.settings[0], selector.progress[0].initial_mass
-    if priority >= 0.0:
-        mass = mass_of(priority, settings.alpha, settings.eps)
-        _note_given(selector, mass)
-    selector.pending[_pending_index(selector, stream, row)] = mass
+def _on_row(
+    selector: PrioritizedState, items: Items, stream: int, row: int, priority: float
+) -> None:
+    selector.pending[_pending_index(selector, stream, row)] = row_mass(selector, priority)
 
 
 @implements(_selector.on_birth, PrioritizedState)
-def _on_birth(selector: PrioritizedState, stream: int, row: int, slot: int) -> None:
-    _set_mass(selector, slot, selector.pending[_pending_index(selector, stream, row)])
+def _on_birth(selector: PrioritizedState, items: Items, stream: int, row: int, slot: int) -> None:
+    set_mass(selector, items, slot, selector.pending[_pending_index(selector, stream, row)])
 
 
 @implements(_selector.on_death, PrioritizedState)
-def _on_death(selector: PrioritizedState, slot: int) -> None:
-    _set_mass(selector, slot, 0.0)
+def _on_death(selector: PrioritizedState, items: Items, stream: int, slot: int) -> None:
+    set_mass(selector, items, slot, 0.0)
 
 
 @implements(_selector.on_drawn, PrioritizedState)
-def _on_drawn(selector: PrioritizedState, slots: np.ndarray) -> None:
+def _on_drawn(selector: PrioritizedState, items: Items, slots: np.ndarray) -> None:
     if selector.settings[0].zero_on_sample:
         for slot in slots:
-            _set_mass(selector, slot, 0.0)
+            set_mass(selector, items, slot, 0.0)
 
 
 @implements(_selector.set_priorities, PrioritizedState)
-def _set_priorities(selector: PrioritizedState, slots: np.ndarray, priorities: np.ndarray) -> None:
+def _set_priorities(
+    selector: PrioritizedState, items: Items, slots: np.ndarray, priorities: np.ndarray
+) -> None:
     for slot in slots:
         prefetch(selector.tree, LEAVES + slot)
     alpha, eps = selector.settings[0].alpha, selector.settings[0].eps
@@ -130,18 +142,18 @@ def _set_priorities(selector: PrioritizedState, slots: np.ndarray, priorities: n
         masses[i] = mass_of(priorities[i], alpha, eps)
     for i in range(len(slots)):
         if slots[i] != DEAD:
-            _note_given(selector, masses[i])
-            _set_mass(selector, slots[i], masses[i])
+            note_given(selector, masses[i])
+            set_mass(selector, items, slots[i], masses[i])
 
 
 @implements(_selector.commit, PrioritizedState)
-def _commit(selector: PrioritizedState) -> None:
+def _commit(selector: PrioritizedState, items: Items) -> None:
     if selector.progress[0].stale_count:
-        _refresh(selector)
+        _refresh(selector, items)
 
 
 @implements(_selector.lower_max_priority, PrioritizedState)
-def _lower_max_priority(selector: PrioritizedState) -> None:
+def _lower_max_priority(selector: PrioritizedState, items: Items) -> None:
     settings = selector.settings[0]
     if settings.follows_max:
         largest = mass_of(1.0, settings.alpha, settings.eps)
@@ -166,39 +178,15 @@ def _spread(rng: np.ndarray, points: np.ndarray, stratified: bool) -> None:
             points[other] = point
 
 
-@helper
-def _weigh(
-    selector: PrioritizedState, count: int, slots: np.ndarray, weights: np.ndarray, beta: float
-) -> None:
-    """(N * P) ** -beta over a normaliser is (reference mass / mass) ** beta."""
-    tree, normalize = selector.tree, selector.settings[0].normalize
-    reference = np.inf
-    for i in range(len(slots)):
-        weights[i] = tree[LEAVES + slots[i]]
-        reference = min(reference, weights[i])
-    if normalize == BY_BUFFER:
-        reference = smallest_mass(selector.floors, tree)
-    elif normalize == NOT_NORMALIZED:
-        reference = total_mass(tree) / count
-    for i in range(len(slots)):
-        weights[i] = power(reference / weights[i], beta)
-
-
 @implements(_selector.draw_items, PrioritizedState)
 def _draw_items(
-    selector: PrioritizedState,
-    items: Items,
-    rng: np.ndarray,
-    slots: np.ndarray,
-    weights: np.ndarray,
-    beta: float,
+    selector: PrioritizedState, items: Items, rng: np.ndarray, slots: np.ndarray, points: np.ndarray
 ) -> None:
-    settings, total = selector.settings[0], total_mass(selector.tree)
+    total = total_mass(selector.tree)
     if total == 0.0:
-        draw_evenly(items, rng, slots, weights)
+        draw_evenly(items, rng, slots)
         return
-    points = weights
-    _spread(rng, points, settings.stratified)
+    _spread(rng, points, selector.settings[0].stratified)
     infinite_items = total // INFINITE_MASS
     if infinite_items:
         # The middle of an infinite item's interval is far from every finite item.
@@ -209,16 +197,64 @@ def _draw_items(
         for i in range(len(points)):
             points[i] *= total
     find_leaves(selector.tree, points, slots)
-    if infinite_items:
-        beta = 0.0
-    elif not beta >= 0.0:
-        beta = settings.beta
-    _weigh(selector, item_count(items), slots, weights, beta)
+
+
+@helper
+def importance_weights(
+    masses: np.ndarray, normalize: int, least: float, mean: float, beta: float
+) -> None:
+    """Turns a batch's masses into weights, given the least and the mean of the buffer's.
+
+    (N * P) ** -beta over a normaliser is (reference mass / mass) ** beta.
+    """
+    reference = least if normalize == BY_BUFFER else mean
+    if normalize == BY_BATCH:
+        reference = np.inf
+        for mass in masses:
+            reference = min(reference, mass)
+    for i in range(len(masses)):
+        masses[i] = power(reference / masses[i], beta)
+
+
+@implements(_selector.weigh_items, PrioritizedState)
+def _weigh_items(
+    selector: PrioritizedState, items: Items, slots: np.ndarray, weights: np.ndarray, beta: float
+) -> None:
+    settings, tree, total = selector.settings[0], selector.tree, total_mass(selector.tree)
+    if total == 0.0 or total >= INFINITE_MASS:
+        for i in range(len(weights)):
+            weights[i] = 1.0
+        return
+    for i in range(len(slots)):
+        weights[i] = tree[LEAVES + slots[i]]
+    least = smallest_mass(selector.floors, tree) if settings.normalize == BY_BUFFER else 0.0
+    beta = beta if beta >= 0.0 else settings.beta
+    importance_weights(weights, settings.normalize, least, total / item_count(items), beta)
+
+
+@inline
+def _chance_of(mass: float, total: float, items: Items) -> float:
+    if total == 0.0:
+        return 1.0 / item_count(items)
+    return 0.0 if mass < INFINITE_MASS <= total else mass / total
 
 
 @implements(_selector.draw_chance, PrioritizedState)
 def _draw_chance(selector: PrioritizedState, items: Items, slot: int) -> float:
-    mass, total = selector.tree[LEAVES + slot], total_mass(selector.tree)
-    if total == 0.0:
-        return 1.0 / item_count(items)
-    return 0.0 if mass < INFINITE_MASS <= total else mass / total
+    return _chance_of(selector.tree[LEAVES + slot], total_mass(selector.tree), items)
+
+
+@implements(_selector.chance_bounds, PrioritizedState)
+def _chance_bounds(
+    selector: PrioritizedState, items: Items, level: int, block: int
+) -> tuple[float, float]:
+    """Only for BY_BUFFER."""
+    tree, total = selector.tree, total_mass(selector.tree)
+    at = block_index(len(items.alive), level, block)
+    floor, has_zero = selector.floors[at], selector.zeros[at]
+    if floor == 0.0 and not has_zero:
+        return np.inf, np.inf
+    least = _chance_of(0.0 if has_zero else floor, total, items)
+    if total > 0.0 and _chance_of(tree[len(tree) - len(selector.floors) + at], total, items) == 0.0:
+        return least, np.inf
+    return least, _chance_of(INFINITE_MASS if total >= INFINITE_MASS else floor, total, items)

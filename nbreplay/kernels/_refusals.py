@@ -55,3 +55,8 @@ def refuse_type(message: str) -> None:
 @refusal
 def refuse_empty() -> None:
     raise EmptyBufferError("nothing to sample: the buffer holds no item yet")
+
+
+@refusal
+def refuse_too_few() -> None:
+    raise EmptyBufferError("nothing to sample: the selector has fewer items to give than out holds")

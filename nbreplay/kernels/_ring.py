@@ -14,6 +14,7 @@ from nbreplay.kernels._memory import (
     CACHE_LINE,
     bytes_at,
     copy_few_bytes,
+    part,
     prefetch,
     record,
 )
@@ -75,6 +76,26 @@ def write_leaves(
         to = column.start + slot * column.stride
         source = span_bytes(sources[leaf])
         copy_few_bytes(ring.data, to, source, step * column.width, column.width)
+
+
+@inline
+def append_row(ring: Ring, stream: int, sources: np.ndarray, step: int) -> int:
+    """Stores every leaf of a step as the stream's next row, and returns that row."""
+    row = ring.written[stream]
+    slot = slot_of(ring.geometry[0].rows, stream, row)
+    write_leaves(ring, slot, sources, step, 0, len(ring.columns))
+    ring.written[stream] = row + 1
+    return row
+
+
+@inline
+def write_mask(target: Any, item: int, length: int, steps: int) -> None:
+    """Marks the first `steps` of an item's `length`, unless the batch leaves the mask out."""
+    mask = span_bytes(target)
+    if len(mask):
+        flags = part(mask, item * length, length)
+        for step in range(length):
+            flags[step] = step < steps
 
 
 @helper

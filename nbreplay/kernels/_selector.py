@@ -1,14 +1,17 @@
 """What the engine asks of a selector. Each is chosen by the class of the selector's state.
 
-The defaults suit a selector that keeps no state of its own.
+The defaults suit a selector that keeps no state of its own. Draws are tentative: a call's
+`draw_items` are followed by one `on_drawn`, or by one `take_back`.
 """
 
 from typing import Any
 
 import numpy as np
 
-from nbreplay.kernels._items import Items
+from nbreplay.kernels._items import Items, item_count
 from nbreplay.kernels._jit import interface
+
+ENDLESS = 2**62  # The supply of a selector that does not run out.
 
 
 @interface
@@ -18,54 +21,84 @@ def largest_priority(selector: Any) -> float:
 
 
 @interface
-def on_row(selector: Any, stream: int, row: int, priority: float) -> None:
+def on_row(selector: Any, items: Items, stream: int, row: int, priority: float) -> None:
     """A step was stored at `row`. Its priority is NaN if none was given."""
 
 
 @interface
-def on_birth(selector: Any, stream: int, row: int, slot: int) -> None:
+def on_birth(selector: Any, items: Items, stream: int, row: int, slot: int) -> None:
     """An item came to exist."""
 
 
 @interface
-def on_death(selector: Any, slot: int) -> None:
+def on_death(selector: Any, items: Items, stream: int, slot: int) -> None:
     """An item ceased to exist."""
 
 
 @interface
-def on_drawn(selector: Any, slots: np.ndarray) -> None:
-    """All the batches of a call have been drawn."""
+def on_drawn(selector: Any, items: Items, slots: np.ndarray) -> None:
+    """All the batches of a call have been drawn, and they stand."""
 
 
 @interface
-def set_priorities(selector: Any, slots: np.ndarray, priorities: np.ndarray) -> None:
+def take_back(selector: Any, items: Items) -> None:
+    """The call failed: undoes its draws."""
+
+
+@interface
+def set_priorities(selector: Any, items: Items, slots: np.ndarray, priorities: np.ndarray) -> None:
     """Applies at most CHUNK checked priorities in order, skipping DEAD slots."""
 
 
 @interface
-def commit(selector: Any) -> None:
+def set_row_priorities(selector: Any, items: Items, slot: int, priorities: np.ndarray) -> None:
+    """Applies a checked priority to each row in the extent of a live item."""
+
+
+@interface
+def commit(selector: Any, items: Items) -> None:
     """Finishes the work that the calls above put off. It ends every operation that made them."""
 
 
 @interface
-def lower_max_priority(selector: Any) -> None:
-    """Forgets the priorities that no live item has."""
+def lower_max_priority(selector: Any, items: Items) -> None:
+    """Forgets the priorities that nothing in the buffer has."""
+
+
+@interface
+def supply(selector: Any, items: Items, taken: int) -> int:
+    """The most draws that it can give to one batch, after `taken` more for earlier ones."""
+    return ENDLESS if item_count(items) > 0 else 0
 
 
 @interface
 def draw_items(
-    selector: Any,
-    items: Items,
-    rng: np.ndarray,
-    slots: np.ndarray,
-    weights: np.ndarray,
-    beta: float,
+    selector: Any, items: Items, rng: np.ndarray, slots: np.ndarray, scratch: np.ndarray
 ) -> None:
-    """Draws one batch from at least one item. A `beta` of NaN means the selector's own."""
+    """Draws one batch within its supply. `scratch` has a float64 for each draw."""
     raise NotImplementedError
 
 
 @interface
+def weigh_items(
+    selector: Any, items: Items, slots: np.ndarray, weights: np.ndarray, beta: float
+) -> None:
+    """The importance weights of one batch. A `beta` of NaN means the selector's own."""
+    for i in range(len(weights)):
+        weights[i] = 1.0
+
+
+@interface
 def draw_chance(selector: Any, items: Items, slot: int) -> float:
-    """The probability that one draw gives this live item."""
-    raise NotImplementedError
+    """The probability that one draw gives this live item, or NaN if draws have none."""
+    return np.nan
+
+
+@interface
+def chance_bounds(selector: Any, items: Items, level: int, block: int) -> tuple[float, float]:
+    """Bounds from below on the items' chances in a block of `FANOUT ** level` slots.
+
+    The first is on all of them, and the second on those above 0. Either may be infinite where
+    there is no such item.
+    """
+    return 0.0, 0.0

@@ -5,7 +5,8 @@ from there, and the row after it holds the frame that came next. So an episode a
 row that is no STEP, and STEP rows in succession are of one episode.
 
 Leaves are numbered in the order obs, action, reward, next_obs, terminated, truncated, extras, and
-a batch adds discount. The two flags live in `marks`; next_obs shares the columns of obs.
+a batch adds discount and, with a length, mask. The two flags live in `marks`; next_obs shares the
+columns of obs.
 """
 
 from typing import NamedTuple
@@ -13,9 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nbreplay.kernels import _view
+from nbreplay.kernels._items import Items
 from nbreplay.kernels._jit import implements
 from nbreplay.kernels._memory import record
-from nbreplay.kernels._ring import Ring, slot_after, slot_of
+from nbreplay.kernels._returns import window_steps
+from nbreplay.kernels._ring import Ring, ring_start, slot_after, slot_of
 
 # The marks of a row.
 STEP = 1
@@ -33,6 +36,8 @@ JUST_ENDED = 2  # By a flag, so the next step may be an environment's filler.
 SETTINGS = record(
     gamma=np.float64,
     n_step=np.int64,
+    length=np.int64,  # Or 0, if an item is one transition with no axis for it.
+    window=np.int64,  # The transitions that an item needs.
     min_length=np.int64,
     frames=np.int64,
     given_frames=np.int64,  # In each observation that is added.
@@ -54,6 +59,7 @@ EPISODE = record(phase=np.int64, first_row=np.int64)
 class TransitionsState(NamedTuple):
     settings: np.ndarray  # One SETTINGS.
     units: np.ndarray  # For each leaf of obs, the unit in which its frames are interleaved.
+    step_widths: np.ndarray  # For each leaf of a batch up to discount, the bytes of one step.
     episodes: np.ndarray  # An EPISODE for each stream.
     marks: np.ndarray  # A byte for each slot.
     scratch: np.ndarray  # Room for two interleaved stacks, taken apart.
@@ -70,14 +76,21 @@ def _item_rows(view: TransitionsState, ring: Ring, stream: int) -> tuple[int, in
             break
         oldest += 1
     if episode.phase == OPEN:
-        return oldest, max(episode.first_row, written - settings.n_step)
+        return oldest, max(episode.first_row, written - settings.window)
     return oldest, written
 
 
-@implements(_view.starts_item, TransitionsState)
-def _starts_item(view: TransitionsState, ring: Ring, stream: int, slot: int) -> bool:
+@implements(_view.item_extent, TransitionsState)
+def _item_extent(view: TransitionsState, ring: Ring, stream: int, row: int, slot: int) -> int:
     rows = ring.geometry[0].rows
     for ahead in range(view.settings[0].min_length):
         if not view.marks[slot_after(stream * rows, rows, slot, ahead)] & STEP:
-            return False
-    return True
+            return 0
+    return 1
+
+
+@implements(_view.item_steps, TransitionsState)
+def _item_steps(view: TransitionsState, ring: Ring, items: Items, slot: int) -> int:
+    rows = ring.geometry[0].rows
+    start = ring_start(rows, slot)
+    return window_steps(view.marks, ENDS, start, rows, slot, view.settings[0].length)

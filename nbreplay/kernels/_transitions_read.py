@@ -1,11 +1,12 @@
-"""How the `Transitions` view builds a batch: n-step targets and frame stacks."""
+"""How the `Transitions` view builds a batch: n-step targets, frame stacks and sub-sequences."""
 
 import numpy as np
 
 from nbreplay.kernels import _view
 from nbreplay.kernels._frames import build_stack, frames_behind
-from nbreplay.kernels._jit import implements, inline
-from nbreplay.kernels._memory import CHUNK, part, prefetch, stack_array, store
+from nbreplay.kernels._items import Items
+from nbreplay.kernels._jit import helper, implements, inline
+from nbreplay.kernels._memory import CHUNK, part, prefetch, stack_array, store, zero_bytes
 from nbreplay.kernels._numbers import store_float
 from nbreplay.kernels._returns import bootstrap_discount, discounted_sum, window_steps
 from nbreplay.kernels._ring import (
@@ -15,6 +16,7 @@ from nbreplay.kernels._ring import (
     ring_start,
     slot_after,
     span_bytes,
+    write_mask,
 )
 from nbreplay.kernels._transitions import (
     ENDS,
@@ -94,8 +96,8 @@ def _read_stacks(
                     )
 
 
-@implements(_view.gather_items, TransitionsState)
-def _gather_items(
+@helper
+def _read_transitions(
     view: TransitionsState,
     ring: Ring,
     slots: np.ndarray,
@@ -123,3 +125,44 @@ def _gather_items(
         read_leaves(ring, slots, targets, item, 0, settings.obs_leaves)
         next_leaf = settings.reward_leaf + 1
         read_leaves(ring, next_slots, targets, item, next_leaf, settings.terminated_leaf)
+
+
+@inline
+def _pad(view: TransitionsState, targets: np.ndarray, item: int, steps: int) -> None:
+    length = view.settings[0].length
+    write_mask(targets[len(view.step_widths)], item, length, steps)
+    for leaf in range(len(view.step_widths) if steps < length else 0):
+        target, width = span_bytes(targets[leaf]), view.step_widths[leaf]
+        if len(target):
+            zero_bytes(target, (item * length + steps) * width, (length - steps) * width)
+
+
+@implements(_view.gather_items, TransitionsState)
+def _gather_items(
+    view: TransitionsState,
+    ring: Ring,
+    items: Items,
+    slots: np.ndarray,
+    targets: np.ndarray,
+    item: int,
+    n_step: int,
+    gamma: float,
+) -> None:
+    """Sub-sequences are read as single transitions, in runs that only padding interrupts."""
+    length, rows = view.settings[0].length, ring.geometry[0].rows
+    if length == 0:
+        _read_transitions(view, ring, slots, targets, item, n_step, gamma)
+        return
+    for slot in slots:
+        prefetch(view.marks, slot)
+    run, count = stack_array(CHUNK, np.int64), 0
+    for i in range(len(slots)):
+        start, steps = ring_start(rows, slots[i]), _view.item_steps(view, ring, items, slots[i])
+        ends_run = steps < length or i == len(slots) - 1
+        for step in range(steps):
+            run[count], count = slot_after(start, rows, slots[i], step), count + 1
+            if count == CHUNK or (ends_run and step == steps - 1):
+                first = (item + i) * length + step + 1 - count
+                _read_transitions(view, ring, part(run, 0, count), targets, first, n_step, gamma)
+                count = 0
+        _pad(view, targets, item + i, steps)

@@ -185,7 +185,7 @@ def _write_step(
         _view.close_episode(view, ring, counters, stream)
         counters.breaks += 1
         mostly = counters.breaks >= max(_ENOUGH_BREAKS_TO_WARN, counters.inserts // 2 + 1)
-        if mostly and max(settings.n_step, settings.frames) > 1:
+        if mostly and max(settings.window, settings.frames) > 1:
             counters.noticed |= _view.MOSTLY_BREAKS
     if how & FIRST:
         _append_frames(view, ring, stream, sources, step, False, settings.given_frames)

@@ -15,26 +15,25 @@ class UniformState(NamedTuple):
 
 
 @helper
-def draw_evenly(items: Items, rng: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> None:
+def draw_evenly(items: Items, rng: np.ndarray, slots: np.ndarray) -> None:
     count, numbers = item_count(items), reserve(rng, len(slots))
     for i in range(len(slots)):
         slots[i] = int(fraction(numbers, i) * count)
-        weights[i] = 1.0
     ranks_to_slots(items, slots)
 
 
 @implements(_selector.draw_items, UniformState)
 def _draw_items(
-    selector: Any,
-    items: Items,
-    rng: np.ndarray,
-    slots: np.ndarray,
-    weights: np.ndarray,
-    beta: float,
+    selector: Any, items: Items, rng: np.ndarray, slots: np.ndarray, scratch: np.ndarray
 ) -> None:
-    draw_evenly(items, rng, slots, weights)
+    draw_evenly(items, rng, slots)
 
 
 @implements(_selector.draw_chance, UniformState)
 def _draw_chance(selector: Any, items: Items, slot: int) -> float:
     return 1.0 / item_count(items)
+
+
+@implements(_selector.chance_bounds, UniformState)
+def _chance_bounds(selector: Any, items: Items, level: int, block: int) -> tuple[float, float]:
+    return 1.0 / item_count(items), 1.0 / item_count(items)

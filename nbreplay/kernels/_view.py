@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nbreplay.kernels._items import Items
 from nbreplay.kernels._jit import interface
 from nbreplay.kernels._memory import record
 from nbreplay.kernels._ring import Ring
@@ -36,7 +37,7 @@ def plan_steps(
 
     Notes in `plan` how to store each, and returns the number of rows that they will take.
     """
-    raise NotImplementedError
+    return len(plan) // n
 
 
 @interface
@@ -64,15 +65,22 @@ def item_rows(view: Any, ring: Ring, stream: int) -> tuple[int, int]:
 
 
 @interface
-def starts_item(view: Any, ring: Ring, stream: int, slot: int) -> bool:
-    """Whether a slot within `item_rows` starts an item."""
+def item_extent(view: Any, ring: Ring, stream: int, row: int, slot: int) -> int:
+    """The extent of the item that starts at a row just settled by `item_rows`; 0 if none does."""
     raise NotImplementedError
+
+
+@interface
+def item_steps(view: Any, ring: Ring, items: Items, slot: int) -> int:
+    """How many rows from its first an item shows as steps. The rest of its steps are padding."""
+    return 1
 
 
 @interface
 def gather_items(
     view: Any,
     ring: Ring,
+    items: Items,
     slots: np.ndarray,
     targets: np.ndarray,
     item: int,
@@ -83,4 +91,19 @@ def gather_items(
 
     An `n_step` of 0 and a `gamma` of NaN mean the view's own.
     """
+    raise NotImplementedError
+
+
+@interface
+def revise_items(
+    view: Any,
+    ring: Ring,
+    items: Items,
+    rng: np.ndarray,
+    slots: np.ndarray,
+    targets: np.ndarray,
+    item: int,
+    revised: np.ndarray,
+) -> None:
+    """Changes some of the items that `gather_items` built for a sample, and flags those."""
     raise NotImplementedError

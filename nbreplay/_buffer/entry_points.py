@@ -1,0 +1,51 @@
+"""The kernels of `kernels._entries`, bound for one kind of buffer."""
+
+import functools
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from nbreplay.kernels import _entries
+from nbreplay.kernels._engine import Core
+from nbreplay.kernels._pinned import bind
+
+_READERS = ("supply", "choose", "gather", "gather_without_gil", "probabilities", "list_ids")
+
+
+def _classes_in(nest: Any) -> tuple[Any, ...]:
+    """They decide the types of all its arrays."""
+    return type(nest), *(_classes_in(member) for member in nest if isinstance(member, tuple))
+
+
+@functools.cache
+def _entry_points(kind: tuple[Any, ...]) -> SimpleNamespace:
+    points = SimpleNamespace()
+
+    def first_call(name: str, *arguments: Any) -> Any:
+        entry: Callable[..., Any] = bind(getattr(_entries, name), *arguments)
+        setattr(points, name, entry)
+        return entry(*arguments)
+
+    for name in vars(_entries):
+        if not name.startswith("_"):
+            setattr(points, name, functools.partial(first_call, name))
+    return points
+
+
+def entry_points(core: Core) -> Any:
+    """An attribute for each kernel, which is compiled at its first call."""
+    return _entry_points(_classes_in(core))
+
+
+class ReadingOnly:
+    """Stands in for the entry points while a view's callables run, in the middle of a sample."""
+
+    __slots__ = ("_points",)
+
+    def __init__(self, points: Any) -> None:
+        self._points = points
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _READERS:
+            raise ValueError("a view's callables may read the buffer, but not sample or change it")
+        return getattr(self._points, name)

@@ -1,0 +1,29 @@
+"""Draws without replacement."""
+
+import dataclasses
+
+import numpy as np
+
+from nbreplay._selectors.base import ItemSpace, Selector
+from nbreplay._storage.base import zeros
+from nbreplay.kernels._epochs import PROGRESS, EpochsState
+
+
+@dataclasses.dataclass(frozen=True)
+class Epochs(Selector):
+    """Draws every item once, in random order, before any comes again.
+
+    Items that are added during an epoch join the next.
+    """
+
+    __module__ = "nbreplay"
+
+    def _plan(self, space: ItemSpace) -> EpochsState:
+        return EpochsState(
+            progress=zeros(1, PROGRESS),
+            pool=zeros(space.slots, np.uint32),
+            places=zeros(space.slots, np.uint32),
+        )
+
+    def _has_probabilities(self) -> bool:
+        return False

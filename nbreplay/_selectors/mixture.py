@@ -1,0 +1,80 @@
+"""Draws from several selectors."""
+
+import dataclasses
+import itertools
+import math
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from nbreplay._schema import options
+from nbreplay._selectors.base import ItemSpace, Selector
+from nbreplay._selectors.prioritized import NORMALIZERS, Prioritized
+from nbreplay._storage.base import records
+from nbreplay.kernels._mixture import MAX_PARTS, SETTINGS, MixtureState, NoParts
+
+
+def _checked_part(number: int, pair: Any) -> tuple[Selector, float]:
+    name = f"parts[{number}]"
+    if not (isinstance(pair, Sequence) and len(pair) == 2 and isinstance(pair[0], Selector)):
+        raise TypeError(
+            f"{name}: expected a selector and its share, such as (nbreplay.Uniform(), 0.5), "
+            f"got {reprlib.repr(pair)}"
+        )
+    if isinstance(pair[0], Mixture):
+        raise ValueError(f"{name}: expected no Mixture inside another; list its parts instead")
+    return pair[0], options.real(f"{name}: share", pair[1])
+
+
+@dataclasses.dataclass(frozen=True)
+class Mixture(Selector):
+    """Picks one of its parts at random for each draw.
+
+    Args:
+        parts: Pairs of a selector and its share. Shares need not sum to 1. At most one part is
+            `Prioritized`, and its `beta` and `normalize` apply to the mixture's probabilities.
+    """
+
+    __module__ = "nbreplay"
+
+    parts: Iterable[tuple[Selector, float]]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.parts, Iterable) or isinstance(self.parts, Mapping | str):
+            got = reprlib.repr(self.parts)
+            raise TypeError(f"parts: expected a list of (selector, share) pairs, got {got}")
+        given = list(itertools.islice(self.parts, MAX_PARTS + 1))
+        if not 1 <= len(given) <= MAX_PARTS:
+            raise ValueError(f"parts: expected 1 to {MAX_PARTS}, got {'more' if given else 'none'}")
+        parts = tuple(itertools.starmap(_checked_part, enumerate(given)))
+        if not any(share for _, share in parts):
+            raise ValueError("parts: expected at least one share above 0, got only zeros")
+        if (count := sum(isinstance(selector, Prioritized) for selector, _ in parts)) > 1:
+            raise ValueError(f"parts: expected at most one Prioritized, got {count}")
+        options.settle(self, parts=parts)
+
+    def _has_probabilities(self) -> bool:
+        return all(selector._has_probabilities() for selector, _ in self.parts)
+
+    def _best_supply(self, slots: int, taken: int) -> float:
+        return sum(selector._best_supply(slots, taken) for selector, share in self.parts if share)
+
+    def _weighing(self) -> dict[str, Any]:
+        for selector, _ in self.parts:
+            if isinstance(selector, Prioritized) and self._has_probabilities():
+                return dict(
+                    weighs=True, beta=selector.beta, normalize=NORMALIZERS[selector.normalize]
+                )
+        return {}
+
+    def _plan(self, space: ItemSpace) -> Any:
+        largest = max(share for _, share in self.parts)  # The shares' own sum may overflow.
+        total = math.fsum(share / largest for _, share in self.parts)
+        plan: Any = NoParts()
+        # Each order of classes is compiled anew, so only one is used.
+        for selector, share in sorted(self.parts, key=lambda pair: type(pair[0]).__name__):
+            # No share underflows to 0, as a part that is left alone takes every draw.
+            fraction = max(share / largest / total, math.ulp(0.0)) if share else 0.0
+            settings = records(SETTINGS, dict(share=fraction, **self._weighing()))
+            plan = MixtureState(settings, selector._plan(space), plan)
+        return plan

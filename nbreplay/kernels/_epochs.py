@@ -1,0 +1,105 @@
+"""The kernels of the `Epochs` selector: a Fisher-Yates shuffle, done one draw at a time.
+
+`pool` holds every item, those that this epoch has yet to draw in front. An epoch starts at the
+first draw that finds none there.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nbreplay.kernels import _selector
+from nbreplay.kernels._items import Items, item_count
+from nbreplay.kernels._jit import implements, inline
+from nbreplay.kernels._memory import prefetch, record
+from nbreplay.kernels._rng import fraction, reserve, scramble
+
+PROGRESS = record(
+    undrawn=np.int64,
+    # These are enough to undo the draws of one call, and are zeros between operations.
+    tentative=np.int64,
+    undrawn_before=np.int64,
+    numbers=np.uint64,
+)
+
+_LOOKAHEAD = 16
+
+
+class EpochsState(NamedTuple):
+    progress: np.ndarray  # One PROGRESS.
+    pool: np.ndarray  # Slots, as uint32.
+    places: np.ndarray  # For each slot, where it is in `pool`.
+
+
+@inline
+def _bounded(selector: EpochsState, place: int) -> int:
+    """Places are in bounds by themselves, unless nopython callers race on one buffer."""
+    return max(0, min(place, len(selector.pool) - 1))
+
+
+@inline
+def _swap(selector: EpochsState, one: int, other: int) -> int:
+    """Returns the slot that was at place `one`."""
+    pool, one, other = selector.pool, _bounded(selector, one), _bounded(selector, other)
+    first, second = pool[one], pool[other]
+    pool[one], selector.places[second] = second, one
+    pool[other], selector.places[first] = first, other
+    return int(first)
+
+
+@implements(_selector.on_birth, EpochsState)
+def _on_birth(selector: EpochsState, items: Items, stream: int, row: int, slot: int) -> None:
+    last = _bounded(selector, item_count(items) - 1)
+    selector.pool[last], selector.places[slot] = slot, last
+
+
+@implements(_selector.on_death, EpochsState)
+def _on_death(selector: EpochsState, items: Items, stream: int, slot: int) -> None:
+    progress, place = selector.progress[0], int(selector.places[slot])
+    if place < progress.undrawn:
+        progress.undrawn -= 1
+        _swap(selector, place, progress.undrawn)
+        place = progress.undrawn
+    _swap(selector, place, item_count(items))
+
+
+@implements(_selector.draw_items, EpochsState)
+def _draw_items(
+    selector: EpochsState, items: Items, rng: np.ndarray, slots: np.ndarray, scratch: np.ndarray
+) -> None:
+    progress = selector.progress[0]
+    if progress.tentative == 0:
+        progress.numbers, progress.undrawn_before = scramble(reserve(rng, 1)), progress.undrawn
+    numbers, done, undrawn = progress.numbers, progress.tentative, progress.undrawn
+    for i in range(len(slots)):
+        scratch[i] = fraction(numbers, done + i)
+    for i in range(len(slots)):
+        if i + _LOOKAHEAD < len(slots):
+            prefetch(selector.pool, int(scratch[i + _LOOKAHEAD] * (undrawn - _LOOKAHEAD)))
+        undrawn = undrawn if undrawn > 0 else item_count(items)
+        slots[i] = _swap(selector, int(scratch[i] * undrawn), undrawn - 1)
+        undrawn -= 1
+    progress.tentative, progress.undrawn = done + len(slots), undrawn
+
+
+@inline
+def _forget_draws(selector: EpochsState) -> None:
+    progress = selector.progress[0]
+    progress.tentative = progress.undrawn_before = progress.numbers = 0
+
+
+@implements(_selector.on_drawn, EpochsState)
+def _on_drawn(selector: EpochsState, items: Items, slots: np.ndarray) -> None:
+    _forget_draws(selector)
+
+
+@implements(_selector.take_back, EpochsState)
+def _take_back(selector: EpochsState, items: Items) -> None:
+    progress = selector.progress[0]
+    if progress.tentative:
+        undrawn = progress.undrawn
+        for number in range(progress.tentative - 1, -1, -1):
+            undrawn = undrawn + 1 if undrawn < item_count(items) else 1
+            _swap(selector, int(fraction(progress.numbers, number) * undrawn), undrawn - 1)
+        progress.undrawn = progress.undrawn_before
+        _forget_draws(selector)

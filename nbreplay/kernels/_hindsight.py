@@ -1,0 +1,141 @@
+"""The kernels of the `Hindsight` view: one-step transitions, and a log of where episodes lie."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbreplay.kernels import _view
+from nbreplay.kernels._items import DEAD, Items, row_of
+from nbreplay.kernels._jit import implements, inline
+from nbreplay.kernels._memory import CHUNK, copy_few_bytes, prefetch, record, stack_array
+from nbreplay.kernels._ring import Ring, slot_of, span_bytes
+from nbreplay.kernels._rng import fraction, reserve
+from nbreplay.kernels._transitions import TransitionsState
+
+FUTURE, FINAL, EPISODE = range(3)
+
+SETTINGS = record(strategy=np.int64, ratio=np.float64, logged_episodes=np.int64)
+GOAL_LEAF = record(achieved=np.int64, desired=np.int64)
+BOUNDS = record(first_row=np.int64, last_row=np.int64)  # Of the first and newest observations.
+
+
+class HindsightState(NamedTuple):
+    transitions: TransitionsState
+    settings: np.ndarray  # One SETTINGS.
+    goal_leaves: np.ndarray  # A GOAL_LEAF for each leaf of a goal.
+    log: np.ndarray  # A ring of BOUNDS for each stream.
+    started: np.ndarray  # The number of episodes that each stream has started.
+    entries: np.ndarray  # For each step's slot, its episode's place in `log`.
+
+
+@implements(_view.plan_steps, HindsightState)
+def _plan_steps(
+    view: HindsightState,
+    ring: Ring,
+    stream: int,
+    sources: np.ndarray,
+    first: int,
+    n: int,
+    plan: np.ndarray,
+) -> int:
+    return _view.plan_steps(view.transitions, ring, stream, sources, first, n, plan)
+
+
+@implements(_view.write_step, HindsightState)
+def _write_step(
+    view: HindsightState,
+    ring: Ring,
+    counters: Any,
+    stream: int,
+    sources: np.ndarray,
+    step: int,
+    how: int,
+) -> int:
+    row = _view.write_step(view.transitions, ring, counters, stream, sources, step, how)
+    if row != _view.NO_ROW:
+        first_row = view.transitions.episodes[stream].first_row
+        view.started[stream] += row == first_row
+        entry = slot_of(view.settings[0].logged_episodes, stream, view.started[stream])
+        view.log[entry].first_row, view.log[entry].last_row = first_row, row + 1
+        view.entries[slot_of(ring.geometry[0].rows, stream, row)] = entry
+    return row
+
+
+@implements(_view.close_episode, HindsightState)
+def _close_episode(view: HindsightState, ring: Ring, counters: Any, stream: int) -> None:
+    _view.close_episode(view.transitions, ring, counters, stream)
+
+
+@implements(_view.forget_episode, HindsightState)
+def _forget_episode(view: HindsightState, stream: int) -> None:
+    _view.forget_episode(view.transitions, stream)
+
+
+@implements(_view.item_rows, HindsightState)
+def _item_rows(view: HindsightState, ring: Ring, stream: int) -> tuple[int, int]:
+    return _view.item_rows(view.transitions, ring, stream)
+
+
+@implements(_view.item_extent, HindsightState)
+def _item_extent(view: HindsightState, ring: Ring, stream: int, row: int, slot: int) -> int:
+    return _view.item_extent(view.transitions, ring, stream, row, slot)
+
+
+@implements(_view.gather_items, HindsightState)
+def _gather_items(
+    view: HindsightState,
+    ring: Ring,
+    items: Items,
+    slots: np.ndarray,
+    targets: np.ndarray,
+    item: int,
+    n_step: int,
+    gamma: float,
+) -> None:
+    _view.gather_items(view.transitions, ring, items, slots, targets, item, n_step, gamma)
+
+
+@inline
+def _goal_slot(view: HindsightState, items: Items, slot: int, point: float) -> int:
+    """The slot of the observation that lies at `point` among those that the strategy allows."""
+    rows, strategy = items.queues[0].rows, view.settings[0].strategy
+    stream, bounds = slot // rows, view.log[view.entries[slot]]
+    earliest = bounds.last_row
+    if strategy == FUTURE:
+        earliest = row_of(items, stream, slot) + 1
+    elif strategy == EPISODE:
+        earliest = max(bounds.first_row, items.queues[stream].oldest) + 1
+    return slot_of(rows, stream, earliest + int(point * (bounds.last_row - earliest + 1)))
+
+
+@implements(_view.revise_items, HindsightState)
+def _revise_items(
+    view: HindsightState,
+    ring: Ring,
+    items: Items,
+    rng: np.ndarray,
+    slots: np.ndarray,
+    targets: np.ndarray,
+    item: int,
+    revised: np.ndarray,
+) -> None:
+    numbers, ratio = reserve(rng, 2 * len(slots)), view.settings[0].ratio
+    goals, achieved = stack_array(CHUNK, np.int64), ring.columns[view.goal_leaves[0].achieved]
+    for slot in slots:
+        prefetch(view.entries, slot)
+    for slot in slots:
+        prefetch(view.log, int(view.entries[slot]))
+    for i in range(len(slots)):
+        revised[item + i], goals[i] = fraction(numbers, 2 * i) < ratio, DEAD
+        if revised[item + i]:
+            goals[i] = _goal_slot(view, items, slots[i], fraction(numbers, 2 * i + 1))
+            prefetch(ring.data, achieved.start + goals[i] * achieved.stride)
+    next_obs = view.transitions.settings[0].reward_leaf + 1
+    for leaves in view.goal_leaves:
+        column = ring.columns[leaves.achieved]
+        for leaf in (leaves.desired, next_obs + leaves.desired):
+            target, width = span_bytes(targets[leaf]), column.width
+            for i in range(len(slots)):
+                if goals[i] != DEAD:
+                    at = column.start + goals[i] * column.stride
+                    copy_few_bytes(target, (item + i) * width, ring.data, at, width)

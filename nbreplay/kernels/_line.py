@@ -1,0 +1,90 @@
+"""The kernels of the `Fifo` and `Newest` selectors: items in the order that they came to exist.
+
+Streams advance unevenly, so an item can die anywhere in that order. It is a circular list, linked
+both ways. `Fifo` takes from its front, and `Newest` reads from its back.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nbreplay.kernels import _selector
+from nbreplay.kernels._items import Items
+from nbreplay.kernels._jit import implements, inline
+from nbreplay.kernels._memory import record
+
+PROGRESS = record(is_queue=np.bool_, front=np.int64, count=np.int64)
+TENTATIVE = record(count=np.int64, last=np.int64)
+LINK = record(older=np.uint32, newer=np.uint32)
+
+
+class LineState(NamedTuple):
+    progress: np.ndarray  # One PROGRESS.
+    tentative: np.ndarray  # One TENTATIVE: the draws of this call. Zeros, between operations.
+    links: np.ndarray  # A LINK for each slot.
+    listed: np.ndarray  # A bool for each slot.
+
+
+@inline
+def _unlink(selector: LineState, slot: int) -> None:
+    progress, link = selector.progress[0], selector.links[slot]
+    selector.links[link.older].newer = link.newer
+    selector.links[link.newer].older = link.older
+    selector.listed[slot] = False
+    progress.count -= 1
+    if progress.front == slot:
+        progress.front = link.newer
+
+
+@implements(_selector.on_birth, LineState)
+def _on_birth(selector: LineState, items: Items, stream: int, row: int, slot: int) -> None:
+    progress, links = selector.progress[0], selector.links
+    if progress.count == 0:
+        progress.front = links[slot].older = slot
+    front = progress.front
+    back = links[front].older
+    links[slot].older, links[slot].newer = back, front
+    links[back].newer = links[front].older = slot
+    selector.listed[slot] = True
+    progress.count += 1
+
+
+@implements(_selector.on_death, LineState)
+def _on_death(selector: LineState, items: Items, stream: int, slot: int) -> None:
+    if selector.listed[slot]:
+        _unlink(selector, slot)
+
+
+@implements(_selector.take_back, LineState)
+def _take_back(selector: LineState, items: Items) -> None:
+    selector.tentative[0].count = selector.tentative[0].last = 0
+
+
+@implements(_selector.on_drawn, LineState)
+def _on_drawn(selector: LineState, items: Items, slots: np.ndarray) -> None:
+    for _ in range(selector.tentative[0].count):
+        _unlink(selector, selector.progress[0].front)
+    _selector.take_back(selector, items)
+
+
+@implements(_selector.supply, LineState)
+def _supply(selector: LineState, items: Items, taken: int) -> int:
+    progress = selector.progress[0]
+    return max(0, progress.count - (taken + selector.tentative[0].count) * progress.is_queue)
+
+
+@implements(_selector.draw_items, LineState)
+def _draw_items(
+    selector: LineState, items: Items, rng: np.ndarray, slots: np.ndarray, scratch: np.ndarray
+) -> None:
+    progress, tentative, links = selector.progress[0], selector.tentative[0], selector.links
+    slot = progress.front
+    if not progress.is_queue:
+        for i in range(len(slots)):
+            slots[i] = slot = int(links[slot].older)
+        return
+    slot = tentative.last if tentative.count else int(links[slot].older)
+    for i in range(len(slots)):
+        slots[i] = slot = int(links[slot].newer)
+    tentative.count += len(slots)
+    tentative.last = slot

@@ -14,7 +14,6 @@ from nbreplay.kernels._items import (
     Items,
     append_item,
     drop_oldest_item,
-    extent_of,
     id_of,
     ids_to_slots,
 )
@@ -77,7 +76,7 @@ def _check_priorities(name: str, priorities: np.ndarray, largest: float) -> None
             _refuse_priority(name, priorities[i], i, largest)
 
 
-@helper
+@inline
 def _follow(core: Core, stream: int, oldest: int, settled: int) -> None:
     """Ends the items before row `oldest`, then starts the new ones before row `settled`."""
     items = core.items
@@ -227,15 +226,6 @@ def revise(core: Core, batch: Outgoing, revised: np.ndarray) -> None:
         )
 
 
-@helper
-def _set_row_priorities(core: Core, slots: np.ndarray, priorities: np.ndarray, first: int) -> None:
-    span = core.items.queues[0].span
-    for i in range(len(slots)):
-        if slots[i] != DEAD:
-            own = part(priorities, (first + i) * span, extent_of(core.items, slots[i]))
-            _selector.set_row_priorities(core.selector, core.items, slots[i], own)
-
-
 @inline
 def update_priorities(core: Core, ids: np.ndarray, priorities: np.ndarray) -> int:
     """`priorities` has one for each id, or one for each row of its span."""
@@ -254,7 +244,9 @@ def update_priorities(core: Core, ids: np.ndarray, priorities: np.ndarray) -> in
             given = part(priorities, first, count)
             _selector.set_priorities(core.selector, core.items, slots, given)
         else:
-            _set_row_priorities(core, slots, priorities, first)
+            span = core.items.queues[0].span
+            given = part(priorities, first * span, count * span)
+            _selector.set_row_priorities(core.selector, core.items, slots, given)
     _selector.commit(core.selector, core.items)
     core.counters[0].dropped_updates += len(ids) - live
     return live

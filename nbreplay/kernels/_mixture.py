@@ -77,10 +77,10 @@ def _set_priorities(
 
 @implements(_selector.set_row_priorities, MixtureState)
 def _set_row_priorities(
-    mixture: MixtureState, items: Items, slot: int, priorities: np.ndarray
+    mixture: MixtureState, items: Items, slots: np.ndarray, priorities: np.ndarray
 ) -> None:
-    _selector.set_row_priorities(mixture.first, items, slot, priorities)
-    _selector.set_row_priorities(mixture.rest, items, slot, priorities)
+    _selector.set_row_priorities(mixture.first, items, slots, priorities)
+    _selector.set_row_priorities(mixture.rest, items, slots, priorities)
 
 
 @implements(_selector.commit, MixtureState)

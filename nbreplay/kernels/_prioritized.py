@@ -15,6 +15,7 @@ from nbreplay.kernels._memory import CHUNK, part, prefetch, record, stack_array
 from nbreplay.kernels._power import power
 from nbreplay.kernels._rng import fraction, reserve
 from nbreplay.kernels._tree import CAPACITY, LEAVES, find_leaves, refresh_ancestors, total_mass
+from nbreplay.kernels._tree_node import FANOUT
 from nbreplay.kernels._uniform import draw_evenly
 
 # Stands for an infinite priority. Added to it, any sum of finite masses is rounded away, so a
@@ -44,7 +45,7 @@ class PrioritizedState(NamedTuple):
     floors: np.ndarray  # Only kept for BY_BUFFER,
     zeros: np.ndarray  # as these are.
     pending: np.ndarray  # The masses of each stream's newest rows, until their items exist.
-    stale: np.ndarray  # Leaves whose ancestors are out of date. None are, between operations.
+    stale: np.ndarray  # A leaf of each node that is out of date. None is, between operations.
 
 
 @inline
@@ -67,15 +68,23 @@ def _refresh(selector: PrioritizedState, items: Items) -> None:
 
 
 @inline
-def set_mass(selector: PrioritizedState, items: Items, slot: int, mass: float) -> None:
+def note_stale(selector: PrioritizedState, items: Items, slot: int) -> None:
+    """A leaf in the node of `slot` has changed."""
     progress = selector.progress[0]
     count = progress.stale_count
+    if count and selector.stale[count - 1] ^ slot < FANOUT:
+        return
     if count == len(selector.stale):
         _refresh(selector, items)
         count = 0
-    selector.tree[LEAVES + slot] = mass
     selector.stale[count] = slot
     progress.stale_count = count + 1
+
+
+@inline
+def set_mass(selector: PrioritizedState, items: Items, slot: int, mass: float) -> None:
+    selector.tree[LEAVES + slot] = mass
+    note_stale(selector, items, slot)
 
 
 @inline

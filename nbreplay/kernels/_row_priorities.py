@@ -9,21 +9,26 @@ from typing import NamedTuple
 import numpy as np
 
 from nbreplay.kernels import _selector
-from nbreplay.kernels._items import Items, row_of
+from nbreplay.kernels._items import DEAD, Items, row_of
 from nbreplay.kernels._jit import helper, implements, inline
-from nbreplay.kernels._memory import part, record
+from nbreplay.kernels._memory import part, prefetch, record
 from nbreplay.kernels._prioritized import (
     INFINITE_MASS,
     PrioritizedState,
     mass_of,
     note_given,
+    note_stale,
     row_mass,
     set_mass,
 )
-from nbreplay.kernels._ring import ring_start, slot_after, slot_of
+from nbreplay.kernels._ring import slot_after, slot_of
+from nbreplay.kernels._tree import LEAVES
+from nbreplay.kernels._tree_node import FANOUT
 
 SETTINGS = record(maxfrac=np.float64, waiting_count=np.int64)
 STREAM = record(written=np.int64, first_unweighed=np.int64, is_waiting=np.bool_)
+
+_PREFETCHED_ROWS = 32  # On each side. The processor follows longer runs by itself.
 
 
 class RowPrioritiesState(NamedTuple):
@@ -36,55 +41,98 @@ class RowPrioritiesState(NamedTuple):
 
 
 @inline
+def _larger(one: float, other: float) -> float:
+    """One instruction, where `max` must also see to NaN."""
+    return one if one > other else other
+
+
+@inline
 def _blend(maxfrac: float, total: float, largest: float, extent: int) -> float:
-    if largest >= INFINITE_MASS:
-        return INFINITE_MASS
-    return min(largest, maxfrac * largest + (1.0 - maxfrac) * (total / extent))
+    blend = maxfrac * largest + (1.0 - maxfrac) * (total / extent)
+    return largest if (largest >= INFINITE_MASS) | (blend > largest) else blend
 
 
 @helper
-def _reweigh(
-    selector: RowPrioritiesState, items: Items, stream: int, changed: int, stop: int, first: int
+def _weigh_windows(
+    masses: np.ndarray,
+    extents: np.ndarray,
+    alive: np.ndarray,
+    leaves: np.ndarray,
+    tails: np.ndarray,
+    maxfrac: float,
+    first: int,
+    count: int,
+    unchanged: int,
 ) -> None:
-    """Recomputes the items that start from row `first` to `stop`, and reach row `changed`.
+    """Weighs the items in `count` places of one ring, if they reach past the first `unchanged`.
 
     Their windows only move forwards. So each is the part before a pivot, summed backwards once
     for all, and the part after, summed as it comes: linear work, and no subtraction to drift.
     """
-    queue, masses, maxfrac = items.queues[stream], selector.masses, selector.settings[0].maxfrac
+    rows, base, pivot, end, total, largest = len(masses), 0, 0, 0, 0.0, 0.0
+    for offset in range(count):
+        place = np.uint64(slot_after(0, rows, first, offset))
+        extent = np.int64(extents[place])
+        if not alive[place] or offset + extent <= max(unchanged, offset):
+            continue
+        if offset >= pivot:
+            total = largest = 0.0
+            for k in range(extent - 1, -1, -1):
+                mass = masses[np.uint64(slot_after(0, rows, np.int64(place), k))]
+                total, largest = total + mass, _larger(largest, mass)
+                tail = part(tails, 2 * k, 2)
+                tail[0], tail[1] = total, largest
+            base, pivot, end, total, largest = offset, offset + extent, offset + extent, 0.0, 0.0
+        while end < offset + extent:
+            mass = masses[np.uint64(slot_after(0, rows, np.int64(place), end - offset))]
+            total, largest, end = total + mass, _larger(largest, mass), end + 1
+        tail = part(tails, 2 * (offset - base), 2)
+        leaves[place] = _blend(maxfrac, tail[0] + total, _larger(tail[1], largest), extent)
+
+
+@inline
+def _reweigh(
+    selector: RowPrioritiesState, items: Items, stream: int, first: int, changed: int, stop: int
+) -> None:
+    """Recomputes the items that start from row `first` to `stop`, and reach row `changed`."""
+    queue = items.queues[stream]
     rows, start, first = queue.rows, stream * queue.rows, max(first, queue.oldest)
-    slot = slot_of(rows, stream, first)
-    base = pivot = end = first
-    total = largest = 0.0
-    for row in range(first, min(stop, queue.settled)):
-        extent = int(items.extents[slot]) * items.alive[slot]
-        if extent and row + extent > changed:
-            if row >= pivot:
-                total = largest = 0.0
-                for k in range(extent - 1, -1, -1):
-                    mass = masses[slot_after(start, rows, slot, k)]
-                    total, largest = total + mass, max(largest, mass)
-                    selector.scratch[2 * k], selector.scratch[2 * k + 1] = total, largest
-                base, pivot, end, total, largest = row, row + extent, row + extent, 0.0, 0.0
-            while end < row + extent:
-                mass = masses[slot_after(start, rows, slot, end - row)]
-                total, largest, end = total + mass, max(largest, mass), end + 1
-            before = part(selector.scratch, 2 * (row - base), 2)
-            mass = _blend(maxfrac, before[0] + total, max(before[1], largest), extent)
-            set_mass(selector.by_item, items, slot, mass)
-        slot = slot_after(start, rows, slot, 1)
+    place, count = slot_of(rows, 0, first), min(min(stop, queue.settled) - first, rows)
+    _weigh_windows(
+        part(selector.masses, start, rows),
+        part(items.extents, start, rows),
+        part(items.alive, start, rows),
+        part(selector.by_item.tree, LEAVES + start, rows),
+        selector.scratch,
+        selector.settings[0].maxfrac,
+        place,
+        count,
+        changed - first,
+    )
+    while count > 0:
+        note_stale(selector.by_item, items, start + place)
+        in_node = min(FANOUT - (start + place) % FANOUT, rows - place)
+        place, count = slot_after(0, rows, place, in_node), count - in_node
 
 
-@helper
+@inline
 def _set_rows(selector: RowPrioritiesState, items: Items, slot: int, masses: np.ndarray) -> None:
     """Gives these masses to the rows from `slot` on, and reweighs every item that holds one."""
     rows = items.queues[0].rows
-    start = ring_start(rows, slot)
+    stream = slot // rows
     for k in range(len(masses)):
-        selector.masses[slot_after(start, rows, slot, k)] = masses[k]
-    stream = start // rows
+        selector.masses[np.uint64(slot_after(stream * rows, rows, slot, k))] = masses[k]
     row = row_of(items, stream, slot)
-    _reweigh(selector, items, stream, row, row + len(masses), row - items.queues[0].span + 1)
+    _reweigh(selector, items, stream, row - items.queues[0].span + 1, row, row + len(masses))
+
+
+@inline
+def _prefetch_around(selector: RowPrioritiesState, items: Items, slot: int, reach: int) -> None:
+    for near in range(slot - reach, slot + reach + FANOUT, FANOUT):
+        prefetch(selector.masses, near)
+        prefetch(selector.by_item.tree, LEAVES + near)
+        prefetch(items.extents, near)
+        prefetch(items.alive, near)
 
 
 @implements(_selector.largest_priority, RowPrioritiesState)
@@ -136,15 +184,22 @@ def _set_priorities(
 
 @implements(_selector.set_row_priorities, RowPrioritiesState)
 def _set_row_priorities(
-    selector: RowPrioritiesState, items: Items, slot: int, priorities: np.ndarray
+    selector: RowPrioritiesState, items: Items, slots: np.ndarray, priorities: np.ndarray
 ) -> None:
     alpha, eps = selector.by_item.settings[0].alpha, selector.by_item.settings[0].eps
-    masses = part(selector.scratch, 0, len(priorities))
-    for k in range(len(masses)):
-        masses[k] = mass_of(priorities[k], alpha, eps)
-    for mass in masses:
-        note_given(selector.by_item, mass)
-    _set_rows(selector, items, slot, masses)
+    span = items.queues[0].span
+    for i in range(len(slots)):
+        if i + 1 < len(slots):
+            _prefetch_around(selector, items, slots[i + 1], min(span, _PREFETCHED_ROWS))
+        if slots[i] != DEAD:
+            masses = part(selector.scratch, 0, int(items.extents[slots[i]]))
+            given, largest = part(priorities, i * span, span), 0.0
+            for k in range(len(masses)):
+                masses[k] = mass_of(given[k], alpha, eps)
+            for mass in masses:
+                largest = _larger(largest, mass)
+            note_given(selector.by_item, largest)
+            _set_rows(selector, items, slots[i], masses)
 
 
 @implements(_selector.commit, RowPrioritiesState)
@@ -152,7 +207,7 @@ def _commit(selector: RowPrioritiesState, items: Items) -> None:
     settings = selector.settings[0]
     for stream in part(selector.waiting, 0, settings.waiting_count):
         own = selector.streams[stream]
-        _reweigh(selector, items, stream, own.first_unweighed, own.written, own.first_unweighed)
+        _reweigh(selector, items, stream, own.first_unweighed, own.first_unweighed, own.written)
         own.is_waiting = False
     settings.waiting_count = 0
     _selector.commit(selector.by_item, items)

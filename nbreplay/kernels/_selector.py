@@ -51,8 +51,10 @@ def set_priorities(selector: Any, items: Items, slots: np.ndarray, priorities: n
 
 
 @interface
-def set_row_priorities(selector: Any, items: Items, slot: int, priorities: np.ndarray) -> None:
-    """Applies a checked priority to each row in the extent of a live item."""
+def set_row_priorities(
+    selector: Any, items: Items, slots: np.ndarray, priorities: np.ndarray
+) -> None:
+    """Likewise, with a priority for each row of each item's span. Only its extent counts."""
 
 
 @interface

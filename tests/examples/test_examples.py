@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from nbreplay.examples import atari, cartpole, cliffwalk
+from nbreplay.examples import atari, bitflip, cartpole, cliffwalk
 from nbreplay.examples._network import QNetwork
 
 pytestmark = pytest.mark.compiled
@@ -64,8 +64,21 @@ def test_priorities_shorten_the_cliffwalk_and_the_seed_fixes_it(capsys):
     assert printed[0] == printed[1] != printed[2]
 
 
+def test_bit_flipping_is_learned_only_with_hindsight(capsys):
+    assert bitflip.main(["--bits", "15", "--steps", "3000", "--seed", "0"]) == 0
+    printed = capsys.readouterr().out
+    assert numbers_after("with hindsight", printed)[0] > 95
+    assert numbers_after("without hindsight", printed)[0] < 5
+
+
+def test_bitflip_exits_with_1_unsolved(capsys):
+    assert bitflip.main(["--bits", "50", "--steps", "1"]) == 1
+    assert "Not solved" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
-    ("example", "extra"), [(cartpole, "gym"), (atari, "atari"), (cliffwalk, "examples")]
+    ("example", "extra"),
+    [(cartpole, "gym"), (atari, "atari"), (bitflip, "examples"), (cliffwalk, "examples")],
 )
 def test_only_help_works_without_the_extra(example, extra, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "tqdm", None)
@@ -85,6 +98,8 @@ def test_only_help_works_without_the_extra(example, extra, capsys, monkeypatch):
         (cartpole, "--plot no/such/curve.png", "--plot: there is no folder"),
         (atari, "--game Breakot", "the nearest is 'breakout'"),
         (atari, "--steps 100000000000", "--steps: a buffer of capacity"),
+        (bitflip, "--bits 0", "--bits: expected at least 1, got 0"),
+        (bitflip, "--bits 51", "--bits: expected at most 50, got 51"),
         (cliffwalk, "--states 21", "--states: expected at most 20"),
     ],
 )

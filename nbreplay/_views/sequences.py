@@ -88,6 +88,9 @@ class Sequences(View):
     def _item_fields(self, fields: dict[str, Nest]) -> dict[str, Nest]:
         return over_steps(fields, self.length, masked=bool(self.episode_end))
 
+    def _updatable(self, fields: dict[str, Nest]) -> list[str]:
+        return [name for name in fields if name not in (self.episode_end or ())]
+
     def _plan(self, schema: Schema, streams: int, rows: int, has_stream_axis: bool) -> Any:
         names = self.episode_end or ()
         ends = [number for number, leaf in enumerate(schema.leaves) if leaf.path[0] in names]

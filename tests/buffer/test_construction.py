@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import math
 
 import numpy as np
@@ -28,7 +29,7 @@ TRANSITIONS = {
     "padding": ["reflect"],
     "autoreset": ["next", True],
     "min_length": [0, 2],
-    "length": [4],
+    "length": [0, -1, 1.5, True, 2**20 + 1],
 }
 PRIORITIZED = {
     "alpha": [-1, math.nan, math.inf],
@@ -39,6 +40,24 @@ PRIORITIZED = {
     "normalize": ["max"],
     "maxfrac": [1.5],
     "zero_on_sample": [2],
+}
+SEQUENCES = {
+    "length": [0, -1, 1.5, None, "4", 2**20 + 1],
+    "period": [0, -2, 0.5, math.inf, 2**32 + 1],
+    "episode_end": [(), 3, ["done", 1], True],
+    "min_length": [0, 5],
+}
+HINDSIGHT = {
+    "compute_reward": [None, "sparse"],
+    "strategy": ["random", None],
+    "ratio": [-0.1, 4, math.nan],
+    "compute_terminated": [False],
+    "gamma": [1.1],
+    "autoreset": ["next"],
+}
+RECENCY = {
+    "weights": [[], [0, 0], [1, -1], [math.nan], [math.inf], [1e300], [[1, 2]], 2.0, ["1"], [1j]],
+    "exponent": [-1, math.nan, math.inf, None],
 }
 
 
@@ -54,6 +73,9 @@ def make_buffer(capacity=8, **arguments):
             (make_buffer, BUFFER),
             (nr.Transitions, TRANSITIONS),
             (nr.Prioritized, PRIORITIZED),
+            (functools.partial(nr.Sequences, length=4), SEQUENCES),
+            (functools.partial(nr.Hindsight, compute_reward=max), HINDSIGHT),
+            (nr.Recency, RECENCY),
         ]
         for name, values in table.items()
         for value in values

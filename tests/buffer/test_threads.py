@@ -54,8 +54,8 @@ def test_racing_first_adds_lose_nothing(threads):
     assert sorted(column(buffer, "x")) == list(range(400))
 
 
-def once_waiting(threads, buffer):
-    batch = threads.submit(buffer.sample, 1, timeout=None)
+def once_waiting(threads, buffer, batch_size=1):
+    batch = threads.submit(buffer.sample, batch_size, timeout=None)
     while not buffer._waiting and not batch.done():
         time.sleep(0.001)
     return batch
@@ -86,3 +86,20 @@ def test_closing_wakes_a_waiting_sample(threads):
 def test_a_wait_runs_out():
     with pytest.raises(nr.EmptyBufferError, match=r"after 0\.01 s"):
         nr.ReplayBuffer(4).sample(1, timeout=0.01)
+
+
+def test_a_queue_waits_for_a_whole_batch(threads):
+    with nr.ReplayBuffer(4, selector=nr.Fifo()) as buffer:
+        buffer.extend(x=[1, 2])
+        batch = once_waiting(threads, buffer, 3)
+        assert not batch.done()
+        buffer.add(x=3)
+        assert batch.result(PATIENCE)["x"].tolist() == [1, 2, 3]
+
+
+def test_readers_of_a_queue_share_its_items(threads):
+    buffer = nr.ReplayBuffer(600, selector=nr.Fifo())
+    batches = [threads.submit(buffer.sample, 3, timeout=PATIENCE) for _ in range(200)]
+    for x in range(600):
+        buffer.add(x=x)
+    assert sorted(x for batch in batches for x in batch.result(PATIENCE)["x"]) == list(range(600))

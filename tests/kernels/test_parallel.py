@@ -38,12 +38,25 @@ def act(state, steps):
         kernels.add(state, 1, (t, 0, 0.0, t + 1, t % 50 == 49, False), t % 7)
 
 
-def test_writers_that_race_without_a_lock_stay_in_bounds():
+PRIORITIZED = nr.Prioritized(normalize="buffer", zero_on_sample=True)
+RACES = {
+    "transitions": (nr.Transitions(3, frame_stack=2, length=2), PRIORITIZED),
+    "sequences": (
+        nr.Sequences(5, episode_end="terminated"),
+        nr.Mixture([(nr.Uniform(), 1), (PRIORITIZED, 1), (nr.Recency(), 1)]),
+    ),
+    "ordered": (nr.Steps(), nr.Mixture([(nr.Fifo(), 1), (nr.Epochs(), 1)])),
+}
+
+
+@pytest.mark.parametrize(("view", "selector"), RACES.values(), ids=RACES)
+def test_writers_that_race_without_a_lock_stay_in_bounds(view, selector):
     """The items may be torn. With bounds checks on, a stray index raises `IndexError`."""
-    fields = {"obs": nr.Field(), "action": nr.Field()}
-    view, selector = nr.Transitions(3, frame_stack=2), nr.Prioritized(normalize="buffer")
+    fields = dict.fromkeys(("obs", "action", "reward", "next_obs"), nr.Field())
+    fields |= dict.fromkeys(("terminated", "truncated"), nr.Field((), bool))
     buffer = nr.ReplayBuffer(100_000, fields, view=view, selector=selector, streams=2)
     act(buffer.state, 60_000)
+    buffer.update_priorities(buffer.sample(32)["id"], np.ones(32))
     with ThreadPoolExecutor(2) as threads:
         actors = [threads.submit(act, buffer.state, 1_000_000) for _ in range(2)]
         while not all(actor.done() for actor in actors):

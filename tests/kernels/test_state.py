@@ -240,3 +240,42 @@ def test_make_batch_refuses_names_that_are_no_attributes(step):
     buffer.add(step)
     with pytest.raises(ValueError, match=f"^{next(iter(step))}"):
         kernels.make_batch(buffer, 1)
+
+
+@numba.njit
+def world_model_loop(state, out):
+    drawn = 0
+    for t in range(60):
+        kernels.add(state, t % 2, (t, t % 9 == 8))
+        if kernels.can_sample(state, out):
+            kernels.sample(state, out)
+            kernels.update_priorities(state, out.id, out.x)
+            kernels.update_priorities(state, out.id[:1], out.weight[:1])
+            drawn += 1
+    return drawn
+
+
+@pytest.mark.parametrize(
+    "selector",
+    [
+        nr.Fifo(),
+        nr.Mixture([(nr.Uniform(), 1), (nr.Prioritized(maxfrac=0.5), 2), (nr.Recency(), 1)]),
+    ],
+    ids=["queue", "mixture"],
+)
+def test_a_compiled_loop_over_sequences_matches_the_methods(selector):
+    fields = {"x": nr.Field(), "done": nr.Field((), bool)}
+    view = nr.Sequences(3, episode_end="done")
+    compiled, plain = (
+        nr.ReplayBuffer(24, fields, view=view, selector=selector, streams=2, seed=0) for _ in "ab"
+    )
+    out = kernels.make_batch(compiled, 4)
+    assert 10 < world_model_loop(compiled.state, out) < 60
+    for t in range(60):
+        plain.add(x=t, done=t % 9 == 8, stream=t % 2)
+        if plain.can_sample(4):
+            batch = plain.sample(4)
+            plain.update_priorities(batch["id"], batch["x"])
+            plain.update_priorities(batch["id"][:1], batch["weight"][:1])
+    assert_same(out._asdict(), batch)
+    assert compiled.stats() == plain.stats()

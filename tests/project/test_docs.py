@@ -32,5 +32,6 @@ def test_links_lead_somewhere(page):
 def test_every_public_name_is_documented():
     code = " ".join(re.findall(r"`([^`\n]+)`", "\n".join(PAGES.values())))
     names = {*nr.__all__, *nr.kernels.__all__, *vars(nr.ReplayBuffer)}
-    names |= {f.name for kind in (nr.Transitions, nr.Prioritized) for f in dataclasses.fields(kind)}
+    kinds = filter(dataclasses.is_dataclass, vars(nr).values())
+    names |= {field.name for kind in kinds for field in dataclasses.fields(kind)}
     assert {name for name in names if name[0] != "_"} <= set(re.findall(r"\w+", code))

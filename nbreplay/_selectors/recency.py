@@ -10,7 +10,7 @@ from nbreplay._schema import options
 from nbreplay._schema.casting import as_array, number_kind
 from nbreplay._selectors.base import ItemSpace, Selector
 from nbreplay._storage.base import filled, records, zeros
-from nbreplay.kernels._recency import AGE, SETTINGS, RecencyState
+from nbreplay.kernels._recency import AGES, SETTINGS, RecencyState
 from nbreplay.kernels._tree import MAX_MASS, tree_length
 
 
@@ -63,15 +63,24 @@ class Recency(Selector):
         given = 0 if self.weights is None else min(len(self.weights), space.rows)
         return RecencyState(
             settings=records(SETTINGS, dict(exponent=self.exponent)),
-            table=filled(given, AGE, self._fill_table),
+            table=filled(2 * given, AGES, self._fill_table),
             sums=filled((given or space.rows) + 1, np.float64, self._fill_sums),
             tree=zeros(tree_length(space.streams), np.float64, [space.streams]),
         )
 
     def _fill_table(self, table: np.ndarray) -> None:
-        masses = np.array((self.weights or ())[: len(table)])
-        table["mass"], table["least"] = masses, np.minimum.accumulate(masses)
-        table["least_positive"] = np.minimum.accumulate(np.where(masses > 0, masses, np.inf))
+        given = len(table) // 2
+        masses = np.array((self.weights or ())[:given])
+        for name, leaves in (
+            ("least", masses),
+            ("least_positive", np.where(masses, masses, np.inf)),
+        ):
+            heap, done = table[name], given
+            heap[given:] = leaves
+            while done > 1:
+                first = (done + 1) // 2
+                heap[first:done] = heap[2 * first : 2 * done].reshape(-1, 2).min(axis=1)
+                done = first
 
     def _fill_sums(self, sums: np.ndarray) -> None:
         """In place, as the table is as long as a ring."""

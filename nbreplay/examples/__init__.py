@@ -1,1 +1,1 @@
-"""Programs to read and run: `python -m nbreplay.examples.cartpole`, `.atari` or `.cliffwalk`."""
+"""Programs to read and run: `python -m nbreplay.examples.cartpole`, and the modules beside it."""

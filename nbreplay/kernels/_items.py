@@ -16,6 +16,7 @@ from nbreplay.kernels._refusals import RefusedKeyError
 from nbreplay.kernels._ring import slot_of
 
 DEAD = -1  # In place of a slot.
+_GUESSES = 4
 
 QUEUE = record(
     rows=np.int64,  # The length of the stream's ring.
@@ -130,13 +131,17 @@ def items_before(items: Items, stream: int, distance: int) -> int:
     gaps = max(0, queue.settled - queue.oldest - queue.count)
     high = min(distance, queue.count)
     low = max(0, min(distance - gaps, high))
+    oldest_slot = slot_of(queue.rows, stream, queue.oldest)
+    # Items are often evenly spread, and then a guess and its neighbours settle it.
+    middle, tries = int(distance * (queue.count / max(1, queue.count + gaps))), 0
     while low < high:
-        middle = (low + high) >> 1
-        slot = int(items.order[place_of(items, stream, middle)])
-        if rows_from_oldest(items, stream, slot) < distance:
+        middle = max(low, min(middle, high - 1)) if tries < _GUESSES else (low + high) >> 1
+        ahead = np.int64(items.order[place_of(items, stream, middle)]) - oldest_slot
+        if (ahead if ahead >= 0 else ahead + queue.rows) < distance:
             low = middle + 1
         else:
             high = middle
+        tries += 1
     return low
 
 

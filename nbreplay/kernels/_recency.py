@@ -19,13 +19,13 @@ from nbreplay.kernels._tree_node import FANOUT_BITS
 from nbreplay.kernels._uniform import draw_evenly
 
 SETTINGS = record(exponent=np.float64, most_items=np.int64)  # That any stream has held.
-# An age's mass, and the least of the masses up to that age: of all, and of those above 0.
-AGE = record(mass=np.float64, least=np.float64, least_positive=np.float64)
+AGES = record(least=np.float64, least_positive=np.float64)  # Of the masses of a range of ages.
 
 
 class RecencyState(NamedTuple):
     settings: np.ndarray  # One SETTINGS.
-    table: np.ndarray  # An AGE for each given weight. Empty for the power law.
+    # A binary heap of AGES, whose second half is the given weights. Empty for the power law.
+    table: np.ndarray
     sums: np.ndarray  # Entry n is the mass of the ages below n.
     tree: np.ndarray  # Of the streams' masses.
 
@@ -34,7 +34,8 @@ class RecencyState(NamedTuple):
 def _mass_at(selector: RecencyState, age: int) -> float:
     if len(selector.table) == 0:
         return power(1.0 / (age + 1), selector.settings[0].exponent)
-    return selector.table[age].mass if 0 <= age < len(selector.table) else 0.0
+    given = len(selector.table) // 2
+    return selector.table[given + age].least if 0 <= age < given else 0.0
 
 
 @helper
@@ -122,6 +123,21 @@ def _ages_in(selector: RecencyState, items: Items, first: int, stop: int) -> tup
     return count - through, count - items_before(items, stream, distance)
 
 
+@inline
+def _least_given(table: np.ndarray, youngest: int, past: int) -> tuple[float, float]:
+    """The least of the weights of these ages, and the least above 0."""
+    given = len(table) // 2
+    least, positive = 0.0 if past > given else np.inf, np.inf
+    low, high = given + max(youngest, 0), given + min(past, given)
+    while low < high:
+        for node, is_edge in ((low, low & 1), (high - 1, high & 1)):
+            if is_edge:
+                least = min(least, table[node].least)
+                positive = min(positive, table[node].least_positive)
+        low, high = (low + 1) >> 1, high >> 1
+    return least, positive
+
+
 @implements(_selector.chance_bounds, RecencyState)
 def _chance_bounds(
     selector: RecencyState, items: Items, level: int, block: int
@@ -133,11 +149,8 @@ def _chance_bounds(
     youngest, past = _ages_in(selector, items, block * size, stop)
     if past <= max(youngest, 0):
         return np.inf, np.inf
-    table = selector.table
-    if len(table) == 0:
-        least = _mass_at(selector, past - 1) / total
-        return least, least
-    if youngest >= len(table):
-        return 0.0, np.inf
-    oldest = table[min(past, len(table)) - 1]
-    return oldest.least / total if past <= len(table) else 0.0, oldest.least_positive / total
+    if len(selector.table):
+        least, positive = _least_given(selector.table, youngest, past)
+    else:
+        least = positive = _mass_at(selector, past - 1)
+    return least / total, positive / total

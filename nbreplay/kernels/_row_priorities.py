@@ -68,26 +68,28 @@ def _weigh_windows(
 
     Their windows only move forwards. So each is the part before a pivot, summed backwards once
     for all, and the part after, summed as it comes: linear work, and no subtraction to drift.
+    Unsigned indices spare Numba's test for negative ones.
     """
     rows, base, pivot, end, total, largest = len(masses), 0, 0, 0, 0.0, 0.0
     for offset in range(count):
-        place = np.uint64(slot_after(0, rows, first, offset))
-        extent = np.int64(extents[place])
-        if not alive[place] or offset + extent <= max(unchanged, offset):
+        place = slot_after(0, rows, first, offset)
+        extent = int(np.int64(extents[np.uint64(place)]))
+        if not alive[np.uint64(place)] or offset + extent <= max(unchanged, offset):
             continue
         if offset >= pivot:
             total = largest = 0.0
             for k in range(extent - 1, -1, -1):
-                mass = masses[np.uint64(slot_after(0, rows, np.int64(place), k))]
+                mass = masses[np.uint64(slot_after(0, rows, place, k))]
                 total, largest = total + mass, _larger(largest, mass)
                 tail = part(tails, 2 * k, 2)
                 tail[0], tail[1] = total, largest
             base, pivot, end, total, largest = offset, offset + extent, offset + extent, 0.0, 0.0
         while end < offset + extent:
-            mass = masses[np.uint64(slot_after(0, rows, np.int64(place), end - offset))]
+            mass = masses[np.uint64(slot_after(0, rows, place, end - offset))]
             total, largest, end = total + mass, _larger(largest, mass), end + 1
         tail = part(tails, 2 * (offset - base), 2)
-        leaves[place] = _blend(maxfrac, tail[0] + total, _larger(tail[1], largest), extent)
+        mass = _blend(maxfrac, tail[0] + total, _larger(tail[1], largest), extent)
+        leaves[np.uint64(place)] = mass
 
 
 @inline

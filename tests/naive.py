@@ -145,15 +145,6 @@ class NaiveBuffer:
                     found[record.row * len(self.streams) + number] = item
         return dict(sorted(found.items()))
 
-    def stored_records(self):
-        return [
-            record
-            for stream in self.streams
-            for episode in stream.episodes
-            for record in episode.records
-            if record.row >= stream.written - self.rows
-        ]
-
     def issued_ids(self):
         count = len(self.streams)
         return [row * count + i for i, s in enumerate(self.streams) for row in range(s.written)]
@@ -242,9 +233,9 @@ class NaiveBuffer:
         return sum(item in items for item in ids)
 
     def reset_max_priority(self):
-        starts = [item.rows[0] for item in self.items().values()]
-        rows = self.stored_records() if self.by_row and self.length > 1 else starts
-        live = [row.priority for row in rows] + [start.item_priority for start in starts]
+        items = self.items().values()
+        live = [row.priority for item in items for row in item.rows]
+        live += [item.rows[0].item_priority for item in items]
         self.max_priority = max([1.0, *filter(None, live)])
 
 

@@ -187,7 +187,7 @@ class Pair:
     def check(self):
         ids, issued = list(self.model.items()), self.model.issued_ids()
         assert self.buffer.ids().tolist() == ids
-        assert len(self.buffer) == len(ids)
+        assert len(self.buffer) == len(ids) <= self.count * self.view._most_items(self.model.rows)
         assert self.buffer.stats() == {**self.model.counts, "bytes": self.buffer.nbytes}
         if (chances := self.selector.probabilities(self.model)) is not None:
             expected = [chances.get(item, 0.0) for item in issued]
@@ -229,7 +229,7 @@ class HindsightPair(Pair):
     add_by_kernel = Pair.add
 
     def _sample(self, shape, beta, overrides):
-        if self.buffer.can_sample(shape):
+        if self.view.ratio and self.buffer.can_sample(shape):
             self.fails = True
             with refused(self.buffer, ValueError, "compute_reward"):
                 self.buffer.sample((3, 7) if self.buffer.can_sample((3, 7)) else shape)

@@ -65,16 +65,16 @@ def flat_ids(ids: Any, written: np.ndarray | None) -> tuple[np.ndarray, Shape]:
     return given.astype(np.int64).ravel(), given.shape
 
 
-def flat_priorities(priorities: Any, shape: Shape, name: str, span: int = 0) -> np.ndarray:
-    """Contiguous float64 priorities, perhaps for `span` rows each. Kernels check their values."""
+def flat_priorities(priorities: Any, shape: Shape, name: str, max_extent: int = 0) -> np.ndarray:
+    """Contiguous float64 priorities, for items or for their rows. Kernels check their values."""
     given = priorities if type(priorities) is np.ndarray else as_array(priorities, name)
     dtype = given.dtype
     if dtype is not _FLOAT32 and dtype is not _FLOAT64 and number_kind(dtype) in (None, "c"):
         raise TypeError(f"{name}: expected real numbers, got {dtype}")
     if given.shape != shape and given.shape != (*shape, 1):
-        by_row = (*shape, span)
-        if not span or (given.shape != by_row and given.shape != (*by_row, 1)):
-            expected = f"{shape} or {by_row}" if span else shape
+        by_row = (*shape, max_extent)
+        if not max_extent or (given.shape != by_row and given.shape != (*by_row, 1)):
+            expected = f"{shape} or {by_row}" if max_extent else shape
             raise ValueError(f"{name}: expected shape {expected}, got {given.shape}")
     return given.astype(_FLOAT64).ravel()
 
@@ -86,10 +86,9 @@ def batch_shape(batch_size: Any) -> Shape:
     return tuple(options.whole("batch_size", axis, 1, 2**62) for axis in axes)
 
 
-def last_batch(shape: Shape) -> tuple[int, int]:
-    """The draws before the last of a call's independent batches, and the draws in it."""
-    batch_size = shape[-1] if shape else 1
-    return min(math.prod(shape) - batch_size, 2**62), batch_size
+def draws_in(shape: Shape) -> tuple[int, int]:
+    """The draws of a call, and those of each of its independent batches."""
+    return math.prod(shape), shape[-1] if shape else 1
 
 
 def chosen_keys(keys: Any, known: Mapping[str, Any]) -> tuple[str, ...] | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nbreplay._buffer.arguments import Shape, chosen_streams, last_batch
+from nbreplay._buffer.arguments import Shape, chosen_streams, draws_in
 from nbreplay._errors import EmptyBufferError
 from nbreplay._schema import options
 from nbreplay._schema.field import Field
@@ -13,7 +13,7 @@ from nbreplay._schema.nesting import Nest, Schema, inferred_fields
 from nbreplay._selectors.base import ItemSpace, Selector
 from nbreplay._storage.base import Storage, plans_in, records, zeros
 from nbreplay._views.base import Stored, View
-from nbreplay.kernels._engine import Core
+from nbreplay.kernels._engine import Core, suffices
 from nbreplay.kernels._items import QUEUE, Items, counts_length
 from nbreplay.kernels._memory import CACHE_LINE
 from nbreplay.kernels._ring import COLUMN, GEOMETRY, Ring
@@ -55,10 +55,12 @@ def _ring_plan(stored: list[Stored], streams: int, rows: int, packs_rows: bool) 
 
 def _items_plan(space: ItemSpace) -> Items:
     return Items(
-        queues=records(QUEUE, dict(rows=space.rows, span=space.span), repeat=space.streams),
+        queues=records(
+            QUEUE, dict(rows=space.rows, max_extent=space.max_extent), repeat=space.streams
+        ),
         order=zeros(space.slots, np.uint32),
         alive=zeros(space.slots, np.bool_),
-        extents=zeros(space.slots if space.span > 1 else 0, np.uint32),
+        extents=zeros(space.slots if space.max_extent > 1 else 0, np.uint32),
         counts=zeros(counts_length(space.streams), np.int64),
     )
 
@@ -144,11 +146,11 @@ class Design:
         )
 
     def check_worth_waiting(self, shape: Shape) -> None:
-        earlier, batch_size = last_batch(shape)
-        if self.selector._best_supply(self.stream_count * self.rows, earlier) < batch_size:
+        most = self.stream_count * self.view._most_items(self.rows)
+        if not suffices(self.selector._best_supply(most), *draws_in(shape)):
             raise EmptyBufferError(
-                f"batch_size: {self.selector} can never give shape {shape} from a buffer of "
-                f"capacity {self.capacity}"
+                f"batch_size: {self.selector} can never give shape {shape}, as a capacity of "
+                f"{self.capacity} holds at most {most} items"
             )
 
     def check_room(self) -> None:
@@ -162,7 +164,7 @@ class Design:
         streams, rows, view = self.stream_count, self.rows, self.view
         if self.capacity > 2**64:
             raise MemoryError("capacity: more than 2**64 rows cannot fit in memory")
-        space = ItemSpace(streams, rows, view._delay(), view._span())
+        space = ItemSpace(streams, rows, view._delay(), view._max_extent())
         plan = Core(
             ring=_ring_plan(
                 view._stored(schema) if schema else [], streams, rows, view._packs_rows()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nbreplay._buffer.arguments import Shape, chosen_streams, last_batch
+from nbreplay._buffer.arguments import Shape, chosen_streams, draws_in
 from nbreplay._buffer.batches import Batch, BatchPool, Keys
 from nbreplay._buffer.design import Design
 from nbreplay._buffer.entry_points import ReadingOnly, entry_points
@@ -14,6 +14,7 @@ from nbreplay._schema.casting import as_array
 from nbreplay._schema.field import field_bytes
 from nbreplay._schema.nesting import Schema
 from nbreplay._views.base import Reviser
+from nbreplay.kernels._engine import suffices
 from nbreplay.kernels._forms import Forms, State, forms_of
 from nbreplay.kernels._pinned import Pinned, arrays_in
 
@@ -49,6 +50,12 @@ class Engine:
         streams, leading = chosen_streams(stream, self._design.streams)
         nbytes = len(streams) * sum(field_bytes(leaf.field) for leaf in self.schema.leaves)
         return Stage(self.schema, leading, streams) if nbytes <= _STAGED_BYTES else None
+
+    def copy_to(self, twin: "Engine") -> None:
+        if isinstance(self._run, ReadingOnly):
+            self._run.refuse()
+        for original, copy in zip(arrays_in(self.core), arrays_in(twin.core), strict=True):
+            copy[:] = original
 
     def size(self) -> int:
         return self._counts[-1]
@@ -93,12 +100,11 @@ class Engine:
         self._run.clear(self._pinned)
 
     def can_sample(self, shape: Shape) -> bool:
-        earlier, batch_size = last_batch(shape)
-        return self._run.supply(self._selecting, earlier) >= batch_size
+        return suffices(self._run.supply(self._selecting), *draws_in(shape))
 
     def left(self) -> int | None:
         """The items that the selector has to give, or None if the buffer holds none."""
-        return self._run.supply(self._selecting, 0) if self.size() else None
+        return sum(self._run.supply(self._selecting)) if self.size() else None
 
     def sample(self, shape: Shape, beta: float, n_step: int, gamma: float, out: Any) -> Any:
         if self._reviser is not None:
@@ -110,12 +116,14 @@ class Engine:
         else:
             batch = self._pool.for_out(shape)
             _kept_alive = batch.aim_at(out)
-        run = self._run
-        if not run.draw(self._selecting, batch.pinned, batch.row_length, beta):
+        if not self._run.draw(self._selecting, batch.pinned, batch.row_length, beta):
             raise self._design.shortage(shape, self.left(), "yet")
-        gather = run.gather if batch.nbytes < _NOGIL_BYTES else run.gather_without_gil
-        gather(self._viewing, batch.pinned, 0, batch.count, n_step, gamma)
+        self._gather(batch, n_step, gamma)
         return out
+
+    def _gather(self, batch: Batch, n_step: int, gamma: float) -> None:
+        gather = self._run.gather if batch.nbytes < _NOGIL_BYTES else self._run.gather_without_gil
+        gather(self._viewing, batch.pinned, 0, batch.count, n_step, gamma)
 
     def _sample_revised(
         self, reviser: Reviser, shape: Shape, beta: float, gamma: float, out: Any
@@ -124,13 +132,12 @@ class Engine:
         targets = None if out is None else self._pool.for_out(shape).aim_at(out)
         batch, run, rng = self._pool.take((math.prod(shape),)), self._run, self.core.rng
         flat, revised, rng_before = batch.hand_out(), np.empty(batch.count, np.bool_), rng[0]
-        gather = run.gather if batch.nbytes < _NOGIL_BYTES else run.gather_without_gil
         propose, take_back = run.propose, run.take_back  # Refused, inside another call's reviser.
         try:
             self._run = ReadingOnly(run)
-            if not propose(self._selecting, batch.pinned, last_batch(shape)[1], beta):
+            if not propose(self._selecting, batch.pinned, draws_in(shape)[1], beta):
                 raise self._design.shortage(shape, self.left(), "yet")
-            gather(self._viewing, batch.pinned, 0, batch.count, 0, gamma)
+            self._gather(batch, 0, gamma)
             run.revise(self._viewing, batch.pinned, revised)
             reviser(flat, revised, gamma)
             run.accept(self._selecting, batch.pinned)
@@ -150,11 +157,10 @@ class Engine:
         return out
 
     def get(self, ids: np.ndarray, shape: Shape, keys: Keys) -> dict[str, Any]:
-        batch, run = self._pool.take(shape, keys), self._run
+        batch = self._pool.take(shape, keys)
         out = batch.hand_out()
-        run.choose(self._listing, ids, batch.pinned)
-        gather = run.gather if batch.nbytes < _NOGIL_BYTES else run.gather_without_gil
-        gather(self._viewing, batch.pinned, 0, batch.count, 0, np.nan)
+        self._run.choose(self._listing, ids, batch.pinned)
+        self._gather(batch, 0, np.nan)
         return out
 
     def ids(self) -> np.ndarray:

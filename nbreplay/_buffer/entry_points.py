@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 from nbreplay.kernels import _entries
 from nbreplay.kernels._engine import Core
@@ -47,5 +47,10 @@ class ReadingOnly:
 
     def __getattr__(self, name: str) -> Any:
         if name not in _READERS:
-            raise ValueError("a view's callables may read the buffer, but not sample or change it")
+            self.refuse()
         return getattr(self._points, name)
+
+    def refuse(self) -> NoReturn:
+        raise ValueError(
+            "a view's callables may read the buffer, but not sample, copy or change it"
+        )

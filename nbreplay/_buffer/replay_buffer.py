@@ -21,7 +21,6 @@ from nbreplay._storage.base import Storage
 from nbreplay._storage.memory import Memory
 from nbreplay._views.base import View
 from nbreplay._views.steps import Steps
-from nbreplay.kernels._pinned import arrays_in
 
 _STEPS, _UNIFORM, _MEMORY = Steps(), Uniform(), Memory()
 _COUNTED = ("inserts", "samples", "dropped_updates", "episodes", "breaks")
@@ -65,7 +64,7 @@ class ReplayBuffer:
     def _start(self, design: Design, schema: Schema | None) -> None:
         if schema is None:
             design.check_room()
-        self._design, self._span = design, design.view._span()
+        self._design, self._max_extent = design, design.view._max_extent()
         self._engine = None if schema is None else Engine(design, schema)
         # Re-entrant, so that a signal handler can read the buffer that it interrupts.
         self._lock = threading.RLock()
@@ -240,7 +239,7 @@ class ReplayBuffer:
         """Sets the priorities of the live items among `ids`, and returns how many entries did."""
         with self._lock:
             engine, flat, shape = self._located(ids)
-            given = arguments.flat_priorities(priorities, shape, "priorities", self._span)
+            given = arguments.flat_priorities(priorities, shape, "priorities", self._max_extent)
             return 0 if engine is None else engine.update_priorities(flat, given)
 
     def reset_max_priority(self) -> None:
@@ -350,9 +349,7 @@ class ReplayBuffer:
             engine = self._engine_if_known()
             twin._start(self._design, None if engine is None else engine.schema)
             if engine is not None:
-                originals, copies = arrays_in(engine.core), arrays_in(twin._known().core)
-                for original, copy in zip(originals, copies, strict=True):
-                    copy[:] = original
+                engine.copy_to(twin._known())
         return twin
 
     def __deepcopy__(self, memo: object) -> Self:

@@ -11,7 +11,8 @@ class ItemSpace(NamedTuple):
     streams: int
     rows: int  # In each stream's ring.
     delay: int  # An item comes to exist before this many rows have followed its own.
-    span: int  # The most rows whose priorities make up an item's; 0 if it has just its own.
+    max_extent: int  # The most rows whose priorities make up an item's; 0 if it has its own.
+    needs_bounds: bool = False  # Whether `kernels._selector.chance_bounds` may be called.
 
     @property
     def slots(self) -> int:
@@ -27,6 +28,6 @@ class Selector(abc.ABC):
         """Whether a draw's chances are the same whatever was drawn before it."""
         return True
 
-    def _best_supply(self, slots: int, taken: int) -> float:
-        """The most that `kernels._selector.supply` could ever be, however long a caller waits."""
-        return math.inf
+    def _best_supply(self, items: int) -> tuple[float, float]:
+        """The most that `kernels._selector.supply` could be, with this many items."""
+        return 0, math.inf

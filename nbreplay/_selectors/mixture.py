@@ -7,6 +7,8 @@ import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from nbreplay._schema import options
 from nbreplay._selectors.base import ItemSpace, Selector
 from nbreplay._selectors.prioritized import NORMALIZERS, Prioritized
@@ -40,7 +42,7 @@ class Mixture(Selector):
     parts: Iterable[tuple[Selector, float]]
 
     def __post_init__(self) -> None:
-        if not isinstance(self.parts, Iterable) or isinstance(self.parts, Mapping | str):
+        if not np.iterable(self.parts) or isinstance(self.parts, Mapping | str):
             got = reprlib.repr(self.parts)
             raise TypeError(f"parts: expected a list of (selector, share) pairs, got {got}")
         given = list(itertools.islice(self.parts, MAX_PARTS + 1))
@@ -56,8 +58,9 @@ class Mixture(Selector):
     def _has_probabilities(self) -> bool:
         return all(selector._has_probabilities() for selector, _ in self.parts)
 
-    def _best_supply(self, slots: int, taken: int) -> float:
-        return sum(selector._best_supply(slots, taken) for selector, share in self.parts if share)
+    def _best_supply(self, items: int) -> tuple[float, float]:
+        each = [selector._best_supply(items) for selector, share in self.parts if share]
+        return sum(once for once, _ in each), sum(per_batch for _, per_batch in each)
 
     def _weighing(self) -> dict[str, Any]:
         for selector, _ in self.parts:
@@ -76,5 +79,5 @@ class Mixture(Selector):
             # No share underflows to 0, as a part that is left alone takes every draw.
             fraction = max(share / largest / total, math.ulp(0.0)) if share else 0.0
             settings = records(SETTINGS, dict(share=fraction, **self._weighing()))
-            plan = MixtureState(settings, selector._plan(space), plan)
+            plan = MixtureState(settings, selector._plan(space._replace(needs_bounds=True)), plan)
         return plan

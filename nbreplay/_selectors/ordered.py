@@ -6,12 +6,13 @@ import numpy as np
 
 from nbreplay._selectors.base import ItemSpace, Selector
 from nbreplay._storage.base import records, zeros
-from nbreplay.kernels._line import LINK, PROGRESS, TENTATIVE, LineState
+from nbreplay.kernels._line import LINK, PROGRESS, SETTINGS, TENTATIVE, LineState
 
 
 def _line_plan(space: ItemSpace, is_queue: bool) -> LineState:
     return LineState(
-        progress=records(PROGRESS, dict(is_queue=is_queue)),
+        settings=records(SETTINGS, dict(is_queue=is_queue)),
+        progress=zeros(1, PROGRESS),
         tentative=zeros(1, TENTATIVE),
         links=zeros(space.slots, LINK),
         listed=zeros(space.slots, np.bool_),
@@ -30,8 +31,8 @@ class Fifo(Selector):
     def _has_probabilities(self) -> bool:
         return False
 
-    def _best_supply(self, slots: int, taken: int) -> float:
-        return max(0, slots - taken)
+    def _best_supply(self, items: int) -> tuple[float, float]:
+        return items, 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,5 +47,5 @@ class Newest(Selector):
     def _has_probabilities(self) -> bool:
         return False
 
-    def _best_supply(self, slots: int, taken: int) -> float:
-        return slots
+    def _best_supply(self, items: int) -> tuple[float, float]:
+        return 0, items

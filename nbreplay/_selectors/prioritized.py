@@ -78,7 +78,7 @@ class Prioritized(Selector):
         return largest - self.eps
 
     def _plan(self, space: ItemSpace) -> Any:
-        if space.span <= 1:
+        if space.max_extent <= 1:
             return self._item_plan(space, pending_rows=1 << space.delay.bit_length())
         return _row_priorities.RowPrioritiesState(
             by_item=self._item_plan(space, pending_rows=0),
@@ -86,7 +86,8 @@ class Prioritized(Selector):
             masses=zeros(space.slots, np.float64),
             streams=zeros(space.streams, _row_priorities.STREAM),
             waiting=zeros(space.streams, np.int64),
-            scratch=zeros(2 * space.span, np.float64),
+            waiting_count=zeros(1, np.int64),
+            scratch=zeros(2 * space.max_extent, np.float64),
         )
 
     def _item_plan(self, space: ItemSpace, pending_rows: int) -> _prioritized.PrioritizedState:
@@ -107,7 +108,7 @@ class Prioritized(Selector):
             progress=records(_prioritized.PROGRESS, {"initial_mass": self._initial_mass()}),
             tree=zeros(tree_length(space.slots), np.float64, [space.slots]),
             floors=zeros(floors, np.float64),
-            zeros=zeros(floors, np.bool_),
+            has_zero=zeros(floors if space.needs_bounds else 0, np.bool_),
             pending=zeros(space.streams * pending_rows, np.float64),
             stale=zeros(CHUNK, np.int64),
         )

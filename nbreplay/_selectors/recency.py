@@ -63,6 +63,7 @@ class Recency(Selector):
         given = 0 if self.weights is None else min(len(self.weights), space.rows)
         return RecencyState(
             settings=records(SETTINGS, dict(exponent=self.exponent)),
+            most_items=zeros(1, np.int64),
             table=filled(2 * given, AGES, self._fill_table),
             sums=filled((given or space.rows) + 1, np.float64, self._fill_sums),
             tree=zeros(tree_length(space.streams), np.float64, [space.streams]),

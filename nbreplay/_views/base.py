@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbreplay._schema.field import Field, field_bytes
-from nbreplay._schema.nesting import Nest, Schema, map_fields
+from nbreplay._schema.field import MAX_AXES, Field, field_bytes
+from nbreplay._schema.nesting import Nest, Schema, leaves_of, map_fields
 
 MAX_LENGTH = 2**20
 
@@ -17,6 +17,12 @@ Reviser = Callable[[dict[str, Any], np.ndarray, float], None]
 
 def over_steps(fields: dict[str, Nest], length: int, masked: bool) -> dict[str, Nest]:
     """What an item of `length` such steps holds."""
+    for leaf in leaves_of(fields):
+        if len(leaf.field.shape) >= MAX_AXES:
+            raise ValueError(
+                f"{leaf.label}: expected at most {MAX_AXES - 1} axes, as length adds one, "
+                f"got shape {leaf.field.shape}"
+            )
     if masked:
         fields = {**fields, "mask": Field((), np.bool_)}
     return map_fields(lambda field: Field((length, *field.shape), field.dtype), fields)
@@ -46,11 +52,15 @@ class View(abc.ABC):
         """One for each leaf."""
         return [Stored(field_bytes(leaf.field)) for leaf in schema.leaves]
 
+    def _most_items(self, rows: int) -> int:
+        """A ring of this length never holds more."""
+        return rows
+
     def _packs_rows(self) -> bool:
         """Whether small leaves share a row. If not, each has a column, where windows are runs."""
         return True
 
-    def _span(self) -> int:
+    def _max_extent(self) -> int:
         """The most rows whose priorities make up an item's, or 0 if it has just its own."""
         return 0
 

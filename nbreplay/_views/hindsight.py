@@ -83,6 +83,9 @@ class Hindsight(View):
     def _min_rows(self) -> int:
         return self._transitions._min_rows()
 
+    def _most_items(self, rows: int) -> int:
+        return self._transitions._most_items(rows)
+
     def _delay(self) -> int:
         return self._transitions._delay()
 
@@ -140,6 +143,8 @@ class Hindsight(View):
         return self._rescore
 
     def _rescore(self, batch: dict[str, Any], revised: np.ndarray, gamma: float) -> None:
+        if self.ratio == 0:
+            return
         _replace(batch, "reward", revised, self.compute_reward)
         if self.compute_terminated is not None:
             _replace(batch, "terminated", revised, self.compute_terminated)

@@ -20,11 +20,12 @@ from nbreplay.kernels._tree import MAX_CAPACITY
 def _checked_names(names: Any) -> tuple[str, ...]:
     listed = (names,) if isinstance(names, str) else names
     expected = f"episode_end: expected one or more field names, got {reprlib.repr(names)}"
-    if not (isinstance(listed, Collection) and all(isinstance(name, str) for name in listed)):
+    is_list = np.iterable(listed) and isinstance(listed, Collection)
+    if not (is_list and all(isinstance(name, str) for name in listed)):
         raise TypeError(expected)
     if not len(listed):
         raise ValueError(expected)
-    return tuple(map(str, listed))
+    return tuple(sorted(set(map(str, listed))))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,10 +60,15 @@ class Sequences(View):
     def _min_rows(self) -> int:
         return self.length
 
+    def _most_items(self, rows: int) -> int:
+        if self.episode_end:
+            return rows - self.min_length + 1
+        return (rows - self.length) // self.period + 1
+
     def _delay(self) -> int:
         return self.length - 1
 
-    def _span(self) -> int:
+    def _max_extent(self) -> int:
         return self.length
 
     def _step_axis(self) -> tuple[int, ...]:

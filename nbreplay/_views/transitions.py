@@ -80,6 +80,9 @@ class Transitions(View):
     def _min_rows(self) -> int:
         return self.frame_stack + self._window()
 
+    def _most_items(self, rows: int) -> int:
+        return rows - self.min_length
+
     def _delay(self) -> int:
         return self._window() + self._given_frames()
 

@@ -109,13 +109,19 @@ def _refuse_beta(beta: float) -> None:
     raise RefusedValueError("beta: expected a number of at least 0, got {}", beta)
 
 
+@helper
+def _check_room(item: Forms, spans: np.ndarray, forms: np.ndarray, count: int) -> int:
+    batch_size = _check_batch(item, spans, forms)
+    if count == 0:
+        raise ValueError("out: expected room for at least one item, got empty arrays")
+    return batch_size
+
+
 @kernel
 def _sample(state: State, batch: Outgoing, forms: np.ndarray, has_beta: bool, beta: float) -> bool:
     if has_beta and not 0.0 <= beta < np.inf:
         _refuse_beta(beta)
-    batch_size = _check_batch(state.item, batch.targets, forms)
-    if len(batch.slots) == 0:
-        raise ValueError("out: expected room for at least one item, got empty arrays")
+    batch_size = _check_room(state.item, batch.targets, forms, len(batch.slots))
     if not _engine.draw(state.core, batch, batch_size, beta):
         return False
     _engine.gather(state.core, batch, 0, len(batch.slots), 0, np.nan)
@@ -123,8 +129,8 @@ def _sample(state: State, batch: Outgoing, forms: np.ndarray, has_beta: bool, be
 
 
 @kernel
-def _can_sample(state: State, count: int, batch_size: int) -> bool:
-    return _engine.can_draw(state.core, count, batch_size)
+def _can_sample(state: State, spans: np.ndarray, forms: np.ndarray, count: int) -> bool:
+    return _engine.can_draw(state.core, count, _check_room(state.item, spans, forms, count))
 
 
 @refusal
@@ -185,8 +191,9 @@ def sample(state: Any, out: Any, beta: float | None = None) -> None:
 def can_sample(state: Any, out: Any) -> bool:
     """Whether `sample` would fill `out` now, and not raise `EmptyBufferError`."""
     check_state(state)
-    weights = checked_batch(out)[-1]
-    return _can_sample(state, weights.size, ((1,) + weights.shape)[-1])  # noqa: RUF005
+    arrays = checked_batch(out)
+    spans, forms = describe(arrays)
+    return _can_sample(state, spans, forms, arrays[-1].size)
 
 
 @public
@@ -207,9 +214,9 @@ def update_priorities(state: Any, ids: Any, priorities: Any) -> int:
     flat_ids, values = item_ids(state, ids), real_numbers(priorities, "priorities")
     shape, given = shape_of(ids), shape_of(priorities)
     if given != shape and given != shape + (1,):  # noqa: RUF005
-        span = int(state.core.items.queues[0].span)
-        by_row = shape + (span,)  # noqa: RUF005
-        if span == 0:
+        max_extent = int(state.core.items.queues[0].max_extent)
+        by_row = shape + (max_extent,)  # noqa: RUF005
+        if max_extent == 0:
             raise RefusedValueError("priorities: expected shape {}, got {}", shape, given)
         if given != by_row and given != by_row + (1,):  # noqa: RUF005
             raise RefusedValueError(

@@ -147,9 +147,15 @@ def clear(core: Core) -> None:
 
 
 @inline
+def suffices(supply: tuple[Any, Any], count: int, batch_size: int) -> bool:
+    """Whether a supply fills the last of `count` draws' batches, whatever the others took."""
+    once, per_batch = supply
+    return max(0, once - (count - batch_size)) + per_batch >= batch_size
+
+
+@inline
 def can_draw(core: Core, count: int, batch_size: int) -> bool:
-    """Whether the selector can give `count` items, in batches of `batch_size`."""
-    return _selector.supply(core.selector, core.items, count - batch_size) >= batch_size
+    return suffices(_selector.supply(core.selector, core.items), count, batch_size)
 
 
 @inline
@@ -159,9 +165,9 @@ def propose(core: Core, batch: Outgoing, batch_size: int, beta: float) -> bool:
         return False
     for first in range(0, len(batch.slots), batch_size):
         slots = part(batch.slots, first, batch_size)
-        weights = part(batch.weights, first, batch_size)
-        _selector.draw_items(core.selector, core.items, core.rng, slots, weights)
-        _selector.weigh_items(core.selector, core.items, slots, weights, beta)
+        scratch = part(batch.weights, first, batch_size)
+        _selector.draw_items(core.selector, core.items, core.rng, slots, scratch)
+    _selector.weigh_items(core.selector, core.items, batch.slots, batch.weights, batch_size, beta)
     return True
 
 
@@ -228,7 +234,7 @@ def revise(core: Core, batch: Outgoing, revised: np.ndarray) -> None:
 
 @inline
 def update_priorities(core: Core, ids: np.ndarray, priorities: np.ndarray) -> int:
-    """`priorities` has one for each id, or one for each row of its span."""
+    """`priorities` has one for each id, or the longest extent's number for each."""
     _check_priorities("priorities", priorities, _selector.largest_priority(core.selector))
     scratch = stack_array(CHUNK, np.int64)
     # The first chunk's ids are checked as it is applied, and so before any write, too.
@@ -244,8 +250,8 @@ def update_priorities(core: Core, ids: np.ndarray, priorities: np.ndarray) -> in
             given = part(priorities, first, count)
             _selector.set_priorities(core.selector, core.items, slots, given)
         else:
-            span = core.items.queues[0].span
-            given = part(priorities, first * span, count * span)
+            max_extent = core.items.queues[0].max_extent
+            given = part(priorities, first * max_extent, count * max_extent)
             _selector.set_row_priorities(core.selector, core.items, slots, given)
     _selector.commit(core.selector, core.items)
     core.counters[0].dropped_updates += len(ids) - live

@@ -38,9 +38,9 @@ def clear(core: Pinned) -> None:
 
 
 @kernel
-def supply(pinned: Pinned, taken: int) -> int:
+def supply(pinned: Pinned) -> tuple[int, int]:
     core = unpin(pinned)
-    return _selector.supply(core.selector, core.items, taken)
+    return _selector.supply(core.selector, core.items)
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The smallest positive leaf of a sum tree, kept in a second tree over the same leaves.
 
 `floors` mirrors the sum tree's upper levels: each entry is the smallest positive leaf under it,
-or 0 where there is none. `zeros` is laid out alike, and says whether a live item under it has no
+or 0 where there is none. `has_zero` is laid out alike, and says whether a live item under it has no
 mass.
 """
 
@@ -39,19 +39,19 @@ def refresh_floors(floors: np.ndarray, tree: np.ndarray, leaves: np.ndarray) -> 
 
 
 @helper
-def refresh_zeros(
-    zeros: np.ndarray, tree: np.ndarray, alive: np.ndarray, leaves: np.ndarray
+def refresh_has_zero(
+    has_zero: np.ndarray, tree: np.ndarray, alive: np.ndarray, leaves: np.ndarray
 ) -> None:
     for leaf in leaves:
         node, found = leaf >> FANOUT_BITS, False
         for slot in range(node * FANOUT, min((node + 1) * FANOUT, len(alive))):
             found |= alive[slot] & (tree[LEAVES + slot] == 0.0)
         level, start = 1, 0
-        while start < len(zeros) and zeros[start + node] != found:
-            zeros[start + node] = found
+        while start < len(has_zero) and has_zero[start + node] != found:
+            has_zero[start + node] = found
             node >>= FANOUT_BITS
             for child in range(FANOUT):
-                found |= zeros[start + node * FANOUT + child]
+                found |= has_zero[start + node * FANOUT + child]
             level, start = level + 1, start + level_length(len(alive), level)
 
 

@@ -3,7 +3,8 @@
 An item is known by the slot of the row where it starts. Within a stream, items come to exist in
 row order and die in row order, so each stream keeps them in a queue.
 
-An item's *extent* is the number of rows, from its first, whose priorities make up its own.
+An item's *extent* is the number of rows, from its first, whose priorities make up its own: those
+of a sequence that are not padding, and 1 for any other item.
 """
 
 from typing import NamedTuple
@@ -20,7 +21,7 @@ _GUESSES = 4
 
 QUEUE = record(
     rows=np.int64,  # The length of the stream's ring.
-    span=np.int64,  # The longest extent, or 0 if priorities belong to items and not to rows.
+    max_extent=np.int64,  # Or 0, if priorities belong to items and not to rows.
     oldest=np.int64,  # No item starts before this row.
     settled=np.int64,  # Whether an item starts at a row is known for the rows before this one.
     front=np.int64,  # Where the oldest item is, in the stream's part of `order`.

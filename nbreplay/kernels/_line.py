@@ -13,12 +13,14 @@ from nbreplay.kernels._items import Items
 from nbreplay.kernels._jit import implements, inline
 from nbreplay.kernels._memory import record
 
-PROGRESS = record(is_queue=np.bool_, front=np.int64, count=np.int64)
+SETTINGS = record(is_queue=np.bool_)
+PROGRESS = record(front=np.int64, count=np.int64)
 TENTATIVE = record(count=np.int64, last=np.int64)
 LINK = record(older=np.uint32, newer=np.uint32)
 
 
 class LineState(NamedTuple):
+    settings: np.ndarray  # One SETTINGS.
     progress: np.ndarray  # One PROGRESS.
     tentative: np.ndarray  # One TENTATIVE: the draws of this call. Zeros, between operations.
     links: np.ndarray  # A LINK for each slot.
@@ -68,9 +70,9 @@ def _on_drawn(selector: LineState, items: Items, slots: np.ndarray) -> None:
 
 
 @implements(_selector.supply, LineState)
-def _supply(selector: LineState, items: Items, taken: int) -> int:
-    progress = selector.progress[0]
-    return max(0, progress.count - (taken + selector.tentative[0].count) * progress.is_queue)
+def _supply(selector: LineState, items: Items) -> tuple[int, int]:
+    count = max(0, selector.progress[0].count - selector.tentative[0].count)
+    return (count, 0) if selector.settings[0].is_queue else (0, count)
 
 
 @implements(_selector.draw_items, LineState)
@@ -79,7 +81,7 @@ def _draw_items(
 ) -> None:
     progress, tentative, links = selector.progress[0], selector.tentative[0], selector.links
     slot = progress.front
-    if not progress.is_queue:
+    if not selector.settings[0].is_queue:
         for i in range(len(slots)):
             slots[i] = slot = int(links[slot].older)
         return

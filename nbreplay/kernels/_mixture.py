@@ -96,14 +96,17 @@ def _lower_max_priority(mixture: MixtureState, items: Items) -> None:
 
 
 @implements(_selector.supply, NoParts)
-def _no_supply(mixture: NoParts, items: Items, taken: int) -> int:
-    return 0
+def _no_supply(mixture: NoParts, items: Items) -> tuple[int, int]:
+    return 0, 0
 
 
 @implements(_selector.supply, MixtureState)
-def _supply(mixture: MixtureState, items: Items, taken: int) -> int:
-    own = _selector.supply(mixture.first, items, taken) if mixture.settings[0].share else 0
-    return own + min(_selector.supply(mixture.rest, items, taken), _selector.ENDLESS - own)
+def _supply(mixture: MixtureState, items: Items) -> tuple[int, int]:
+    once, per_batch = _selector.supply(mixture.rest, items)
+    if mixture.settings[0].share:
+        own = _selector.supply(mixture.first, items)
+        return once + own[0], per_batch + own[1]
+    return once, per_batch
 
 
 @implements(_selector.draw_chance, NoParts)
@@ -148,8 +151,8 @@ def _list_parts(
 def _list_first_part(
     mixture: MixtureState, items: Items, shares: np.ndarray, supplies: np.ndarray, number: int
 ) -> int:
-    shares[number] = mixture.settings[0].share
-    supplies[number] = _selector.supply(mixture.first, items, 0)
+    once, per_batch = _selector.supply(mixture.first, items)
+    shares[number], supplies[number] = mixture.settings[0].share, once + per_batch
     return _list_parts(mixture.rest, items, shares, supplies, number + 1)
 
 
@@ -234,14 +237,21 @@ def _draw_items(
 
 @implements(_selector.weigh_items, MixtureState)
 def _weigh_items(
-    mixture: MixtureState, items: Items, slots: np.ndarray, weights: np.ndarray, beta: float
+    mixture: MixtureState,
+    items: Items,
+    slots: np.ndarray,
+    weights: np.ndarray,
+    batch_size: int,
+    beta: float,
 ) -> None:
     settings = mixture.settings[0]
     if not settings.weighs:
-        _selector.weigh_items(NoParts(), items, slots, weights, beta)
+        _selector.weigh_items(NoParts(), items, slots, weights, batch_size, beta)
         return
     for i in range(len(slots)):
         weights[i] = _selector.draw_chance(mixture, items, slots[i])
     least = least_chance(mixture, items) if settings.normalize == BY_BUFFER else 0.0
     beta = beta if beta >= 0.0 else settings.beta
-    importance_weights(weights, settings.normalize, least, 1.0 / item_count(items), beta)
+    importance_weights(
+        weights, batch_size, settings.normalize, least, 1.0 / item_count(items), beta
+    )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbreplay.kernels import _selector
-from nbreplay.kernels._floors import block_index, refresh_floors, refresh_zeros, smallest_mass
+from nbreplay.kernels._floors import block_index, refresh_floors, refresh_has_zero, smallest_mass
 from nbreplay.kernels._items import DEAD, Items, item_count
 from nbreplay.kernels._jit import helper, implements, inline
 from nbreplay.kernels._memory import CHUNK, part, prefetch, record, stack_array
@@ -43,7 +43,7 @@ class PrioritizedState(NamedTuple):
     progress: np.ndarray  # One PROGRESS.
     tree: np.ndarray
     floors: np.ndarray  # Only kept for BY_BUFFER,
-    zeros: np.ndarray  # as these are.
+    has_zero: np.ndarray  # and this only for `chance_bounds`.
     pending: np.ndarray  # The masses of each stream's newest rows, until their items exist.
     stale: np.ndarray  # A leaf of each node that is out of date. None is, between operations.
 
@@ -62,7 +62,8 @@ def _refresh(selector: PrioritizedState, items: Items) -> None:
         leaves[i] = selector.stale[i]
     if selector.settings[0].normalize == BY_BUFFER:
         refresh_floors(selector.floors, selector.tree, leaves)
-        refresh_zeros(selector.zeros, selector.tree, items.alive, leaves)
+    if len(selector.has_zero):
+        refresh_has_zero(selector.has_zero, selector.tree, items.alive, leaves)
     refresh_ancestors(selector.tree, leaves)
     progress.stale_count = 0
 
@@ -210,24 +211,31 @@ def _draw_items(
 
 @helper
 def importance_weights(
-    masses: np.ndarray, normalize: int, least: float, mean: float, beta: float
+    masses: np.ndarray, batch_size: int, normalize: int, least: float, mean: float, beta: float
 ) -> None:
-    """Turns a batch's masses into weights, given the least and the mean of the buffer's.
+    """Turns batches of masses into weights, given the least and the mean of the buffer's.
 
     (N * P) ** -beta over a normaliser is (reference mass / mass) ** beta.
     """
-    reference = least if normalize == BY_BUFFER else mean
-    if normalize == BY_BATCH:
-        reference = np.inf
-        for mass in masses:
-            reference = min(reference, mass)
-    for i in range(len(masses)):
-        masses[i] = power(reference / masses[i], beta)
+    for first in range(0, len(masses), batch_size):
+        batch = part(masses, first, batch_size)
+        reference = least if normalize == BY_BUFFER else mean
+        if normalize == BY_BATCH:
+            reference = np.inf
+            for mass in batch:
+                reference = min(reference, mass)
+        for i in range(batch_size):
+            batch[i] = power(reference / batch[i], beta)
 
 
 @implements(_selector.weigh_items, PrioritizedState)
 def _weigh_items(
-    selector: PrioritizedState, items: Items, slots: np.ndarray, weights: np.ndarray, beta: float
+    selector: PrioritizedState,
+    items: Items,
+    slots: np.ndarray,
+    weights: np.ndarray,
+    batch_size: int,
+    beta: float,
 ) -> None:
     settings, tree, total = selector.settings[0], selector.tree, total_mass(selector.tree)
     if total == 0.0 or total >= INFINITE_MASS:
@@ -238,7 +246,9 @@ def _weigh_items(
         weights[i] = tree[LEAVES + slots[i]]
     least = smallest_mass(selector.floors, tree) if settings.normalize == BY_BUFFER else 0.0
     beta = beta if beta >= 0.0 else settings.beta
-    importance_weights(weights, settings.normalize, least, total / item_count(items), beta)
+    importance_weights(
+        weights, batch_size, settings.normalize, least, total / item_count(items), beta
+    )
 
 
 @inline
@@ -257,10 +267,9 @@ def _draw_chance(selector: PrioritizedState, items: Items, slot: int) -> float:
 def _chance_bounds(
     selector: PrioritizedState, items: Items, level: int, block: int
 ) -> tuple[float, float]:
-    """Only for BY_BUFFER."""
     tree, total = selector.tree, total_mass(selector.tree)
     at = block_index(len(items.alive), level, block)
-    floor, has_zero = selector.floors[at], selector.zeros[at]
+    floor, has_zero = selector.floors[at], selector.has_zero[at]
     if floor == 0.0 and not has_zero:
         return np.inf, np.inf
     least = _chance_of(0.0 if has_zero else floor, total, items)

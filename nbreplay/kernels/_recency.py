@@ -18,12 +18,13 @@ from nbreplay.kernels._tree import LEAVES, find_leaves, refresh_ancestors, total
 from nbreplay.kernels._tree_node import FANOUT_BITS
 from nbreplay.kernels._uniform import draw_evenly
 
-SETTINGS = record(exponent=np.float64, most_items=np.int64)  # That any stream has held.
+SETTINGS = record(exponent=np.float64)
 AGES = record(least=np.float64, least_positive=np.float64)  # Of the masses of a range of ages.
 
 
 class RecencyState(NamedTuple):
     settings: np.ndarray  # One SETTINGS.
+    most_items: np.ndarray  # One int64: the most that any stream has held.
     # A binary heap of AGES, whose second half is the given weights. Empty for the power law.
     table: np.ndarray
     sums: np.ndarray  # Entry n is the mass of the ages below n.
@@ -40,8 +41,8 @@ def _mass_at(selector: RecencyState, age: int) -> float:
 
 @helper
 def _recount(selector: RecencyState, items: Items, stream: int) -> None:
-    settings, count = selector.settings[0], items.queues[stream].count
-    settings.most_items = max(settings.most_items, count)
+    count = items.queues[stream].count
+    selector.most_items[0] = max(selector.most_items[0], count)
     selector.tree[LEAVES + stream] = selector.sums[max(0, min(count, len(selector.sums) - 1))]
     leaves = stack_array(1, np.int64)
     leaves[0] = stream
@@ -115,7 +116,7 @@ def _ages_in(selector: RecencyState, items: Items, first: int, stop: int) -> tup
     rows = items.queues[0].rows
     stream = first // rows
     if stop > (stream + 1) * rows:
-        return 0, selector.settings[0].most_items
+        return 0, selector.most_items[0]
     count, distance = items.queues[stream].count, rows_from_oldest(items, stream, first)
     if distance + stop - first > rows:
         return 0, count

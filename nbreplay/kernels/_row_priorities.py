@@ -1,4 +1,4 @@
-"""The kernels of the `Prioritized` selector, for items that span several rows.
+"""The kernels of the `Prioritized` selector, for items that extend over several rows.
 
 Each row has a mass, and an item's is a blend of the largest and the mean of those in its extent.
 Draws are `_prioritized`'s, from a tree of the items' masses.
@@ -25,8 +25,8 @@ from nbreplay.kernels._ring import slot_after, slot_of
 from nbreplay.kernels._tree import LEAVES
 from nbreplay.kernels._tree_node import FANOUT
 
-SETTINGS = record(maxfrac=np.float64, waiting_count=np.int64)
-STREAM = record(written=np.int64, first_unweighed=np.int64, is_waiting=np.bool_)
+SETTINGS = record(maxfrac=np.float64)
+STREAM = record(first_unweighed=np.int64, is_waiting=np.bool_)
 
 _PREFETCHED_ROWS = 32  # On each side. The processor follows longer runs by itself.
 
@@ -36,7 +36,8 @@ class RowPrioritiesState(NamedTuple):
     settings: np.ndarray  # One SETTINGS.
     masses: np.ndarray  # One for each slot's row.
     streams: np.ndarray  # A STREAM for each.
-    waiting: np.ndarray  # The streams whose newest items have no mass yet.
+    waiting: np.ndarray  # The streams whose newest items have no mass yet,
+    waiting_count: np.ndarray  # and their number, as one int64.
     scratch: np.ndarray  # Two float64 for each row of the longest extent.
 
 
@@ -125,7 +126,7 @@ def _set_rows(selector: RowPrioritiesState, items: Items, slot: int, masses: np.
     for k in range(len(masses)):
         selector.masses[np.uint64(slot_after(stream * rows, rows, slot, k))] = masses[k]
     row = row_of(items, stream, slot)
-    _reweigh(selector, items, stream, row - items.queues[0].span + 1, row, row + len(masses))
+    _reweigh(selector, items, stream, row - items.queues[0].max_extent + 1, row, row + len(masses))
 
 
 @inline
@@ -148,18 +149,16 @@ def _on_row(
 ) -> None:
     slot = slot_of(items.queues[stream].rows, stream, row)
     selector.masses[slot] = row_mass(selector.by_item, priority)
-    selector.streams[stream].written = row + 1
 
 
 @implements(_selector.on_birth, RowPrioritiesState)
 def _on_birth(selector: RowPrioritiesState, items: Items, stream: int, row: int, slot: int) -> None:
     """A call's new items are weighed together, so that each row is read twice at most."""
-    settings, own = selector.settings[0], selector.streams[stream]
-    count = settings.waiting_count
+    own, count = selector.streams[stream], selector.waiting_count[0]
     if not own.is_waiting and count < len(selector.waiting):
         own.is_waiting, own.first_unweighed = True, row
         selector.waiting[count] = stream
-        settings.waiting_count = count + 1
+        selector.waiting_count[0] = count + 1
 
 
 @implements(_selector.on_death, RowPrioritiesState)
@@ -189,13 +188,13 @@ def _set_row_priorities(
     selector: RowPrioritiesState, items: Items, slots: np.ndarray, priorities: np.ndarray
 ) -> None:
     alpha, eps = selector.by_item.settings[0].alpha, selector.by_item.settings[0].eps
-    span = items.queues[0].span
+    max_extent = items.queues[0].max_extent
     for i in range(len(slots)):
         if i + 1 < len(slots):
-            _prefetch_around(selector, items, slots[i + 1], min(span, _PREFETCHED_ROWS))
+            _prefetch_around(selector, items, slots[i + 1], min(max_extent, _PREFETCHED_ROWS))
         if slots[i] != DEAD:
             masses = part(selector.scratch, 0, int(items.extents[slots[i]]))
-            given, largest = part(priorities, i * span, span), 0.0
+            given, largest = part(priorities, i * max_extent, max_extent), 0.0
             for k in range(len(masses)):
                 masses[k] = mass_of(given[k], alpha, eps)
             for mass in masses:
@@ -206,12 +205,11 @@ def _set_row_priorities(
 
 @implements(_selector.commit, RowPrioritiesState)
 def _commit(selector: RowPrioritiesState, items: Items) -> None:
-    settings = selector.settings[0]
-    for stream in part(selector.waiting, 0, settings.waiting_count):
-        own = selector.streams[stream]
-        _reweigh(selector, items, stream, own.first_unweighed, own.first_unweighed, own.written)
-        own.is_waiting = False
-    settings.waiting_count = 0
+    for stream in part(selector.waiting, 0, selector.waiting_count[0]):
+        first = selector.streams[stream].first_unweighed
+        _reweigh(selector, items, stream, first, first, items.queues[stream].settled)
+        selector.streams[stream].is_waiting = False
+    selector.waiting_count[0] = 0
     _selector.commit(selector.by_item, items)
 
 
@@ -220,8 +218,13 @@ def _lower_max_priority(selector: RowPrioritiesState, items: Items) -> None:
     _selector.lower_max_priority(selector.by_item, items)
     for stream in range(len(items.queues)):
         queue = items.queues[stream]
-        for row in range(queue.oldest, selector.streams[stream].written):
-            note_given(selector.by_item, selector.masses[slot_of(queue.rows, stream, row)])
+        held_until = 0
+        for row in range(queue.oldest, queue.settled + queue.max_extent):
+            slot = slot_of(queue.rows, stream, row)
+            if row < queue.settled and items.alive[slot]:
+                held_until = row + int(np.int64(items.extents[slot]))
+            if row < held_until:
+                note_given(selector.by_item, selector.masses[slot])
 
 
 @implements(_selector.draw_items, RowPrioritiesState)
@@ -237,9 +240,14 @@ def _draw_items(
 
 @implements(_selector.weigh_items, RowPrioritiesState)
 def _weigh_items(
-    selector: RowPrioritiesState, items: Items, slots: np.ndarray, weights: np.ndarray, beta: float
+    selector: RowPrioritiesState,
+    items: Items,
+    slots: np.ndarray,
+    weights: np.ndarray,
+    batch_size: int,
+    beta: float,
 ) -> None:
-    _selector.weigh_items(selector.by_item, items, slots, weights, beta)
+    _selector.weigh_items(selector.by_item, items, slots, weights, batch_size, beta)
 
 
 @implements(_selector.draw_chance, RowPrioritiesState)

@@ -11,7 +11,7 @@ import numpy as np
 from nbreplay.kernels._items import Items, item_count
 from nbreplay.kernels._jit import interface
 
-ENDLESS = 2**62  # The supply of a selector that does not run out.
+ENDLESS = 2**58  # More than any batch, and small enough to add up.
 
 
 @interface
@@ -54,7 +54,7 @@ def set_priorities(selector: Any, items: Items, slots: np.ndarray, priorities: n
 def set_row_priorities(
     selector: Any, items: Items, slots: np.ndarray, priorities: np.ndarray
 ) -> None:
-    """Likewise, with a priority for each row of each item's span. Only its extent counts."""
+    """Likewise, with `max_extent` priorities for each item: one for each row, then padding."""
 
 
 @interface
@@ -68,9 +68,9 @@ def lower_max_priority(selector: Any, items: Items) -> None:
 
 
 @interface
-def supply(selector: Any, items: Items, taken: int) -> int:
-    """The most draws that it can give to one batch, after `taken` more for earlier ones."""
-    return ENDLESS if item_count(items) > 0 else 0
+def supply(selector: Any, items: Items) -> tuple[int, int]:
+    """The draws that it can give only once, and those that it can give to every batch."""
+    return 0, ENDLESS if item_count(items) > 0 else 0
 
 
 @interface
@@ -83,9 +83,14 @@ def draw_items(
 
 @interface
 def weigh_items(
-    selector: Any, items: Items, slots: np.ndarray, weights: np.ndarray, beta: float
+    selector: Any,
+    items: Items,
+    slots: np.ndarray,
+    weights: np.ndarray,
+    batch_size: int,
+    beta: float,
 ) -> None:
-    """The importance weights of one batch. A `beta` of NaN means the selector's own."""
+    """The importance weights of a call's batches. A `beta` of NaN means the selector's own."""
     for i in range(len(weights)):
         weights[i] = 1.0
 

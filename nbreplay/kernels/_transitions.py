@@ -18,7 +18,7 @@ from nbreplay.kernels._items import Items
 from nbreplay.kernels._jit import implements
 from nbreplay.kernels._memory import record
 from nbreplay.kernels._returns import window_steps
-from nbreplay.kernels._ring import Ring, ring_start, slot_after, slot_of
+from nbreplay.kernels._ring import Ring, ring_start, slot_of
 
 # The marks of a row.
 STEP = 1
@@ -53,7 +53,7 @@ SETTINGS = record(
     drops_filler=np.bool_,
     suspects_filler=np.bool_,
 )
-EPISODE = record(phase=np.int64, first_row=np.int64)
+EPISODE = record(phase=np.int64, first_row=np.int64, last_step=np.int64)
 
 
 class TransitionsState(NamedTuple):
@@ -82,15 +82,15 @@ def _item_rows(view: TransitionsState, ring: Ring, stream: int) -> tuple[int, in
 
 @implements(_view.item_extent, TransitionsState)
 def _item_extent(view: TransitionsState, ring: Ring, stream: int, row: int, slot: int) -> int:
-    rows = ring.geometry[0].rows
-    for ahead in range(view.settings[0].min_length):
-        if not view.marks[slot_after(stream * rows, rows, slot, ahead)] & STEP:
-            return 0
-    return 1
+    settings, episode = view.settings[0], view.episodes[stream]
+    last_step = episode.last_step
+    if row < episode.first_row:  # Then it is of an episode that this one has just broken.
+        last_step = episode.first_row - settings.given_frames - 1
+    return 1 if last_step - row + 1 >= settings.min_length else 0
 
 
 @implements(_view.item_steps, TransitionsState)
 def _item_steps(view: TransitionsState, ring: Ring, items: Items, slot: int) -> int:
     rows = ring.geometry[0].rows
     start = ring_start(rows, slot)
-    return window_steps(view.marks, ENDS, start, rows, slot, view.settings[0].length)
+    return window_steps(view.marks, ENDS, start, rows, slot, max(view.settings[0].length, 1))

@@ -190,7 +190,7 @@ def _write_step(
     if how & FIRST:
         _append_frames(view, ring, stream, sources, step, False, settings.given_frames)
         episode.first_row = ring.written[stream] - 1
-    row = ring.written[stream] - 1
+    row = episode.last_step = ring.written[stream] - 1
     slot = slot_of(ring.geometry[0].rows, stream, row)
     padded = FIRST if settings.given_frames == 1 else 0
     view.marks[slot] = how & (STEP | ENDS | WHOLE_NEXT | padded)

@@ -44,7 +44,7 @@ PRIORITIZED = {
 SEQUENCES = {
     "length": [0, -1, 1.5, None, "4", 2**20 + 1],
     "period": [0, -2, 0.5, math.inf, 2**32 + 1],
-    "episode_end": [(), 3, ["done", 1], True],
+    "episode_end": [(), 3, ["done", 1], True, np.array("done")],
     "min_length": [0, 5],
 }
 HINDSIGHT = {

@@ -97,6 +97,7 @@ def test_parts_that_run_out_are_refused_only_together():
         ([], "1 to 16, got none"),
         (itertools.repeat((nr.Uniform(), 1)), "1 to 16, got more"),
         (nr.Uniform(), "list of"),
+        (np.array(3), "list of"),
         ({nr.Uniform(): 1}, "list of"),
         ([nr.Uniform()], "a selector and its share"),
         ([(1, nr.Uniform())], "a selector and its share"),

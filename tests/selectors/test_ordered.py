@@ -61,10 +61,26 @@ def test_too_few_items(selector, shape):
     assert kernels.can_sample(buffer.state, out)
 
 
-@pytest.mark.parametrize(("selector", "shape"), [(nr.Fifo(), (3, 3)), (nr.Newest(), 9)])
-def test_no_wait_begins_for_a_batch_that_can_never_come(selector, shape):
+@pytest.mark.parametrize(
+    ("view", "selector", "shape"),
+    [
+        (nr.Steps(), nr.Fifo(), (3, 3)),
+        (nr.Transitions(), nr.Fifo(), 8),
+        (nr.Sequences(4, 2), nr.Newest(), 4),
+        (nr.Steps(), nr.Mixture([(nr.Fifo(), 1), (nr.Newest(), 1), (nr.Uniform(), 0)]), 17),
+    ],
+)
+def test_no_wait_begins_for_a_batch_that_can_never_come(view, selector, shape):
     with pytest.raises(nr.EmptyBufferError, match=r"^batch_size: .* can never give"):
-        filled(selector, 3).sample(shape, timeout=60)
+        nr.ReplayBuffer(8, view=view, selector=selector).sample(shape, timeout=60)
+
+
+def test_can_sample_checks_out_as_sample_does():
+    buffer = filled(nr.Fifo(), 3)
+    out = kernels.make_batch(buffer, 2)
+    for wrong in (out[1:], tuple(array[:0] for array in out), out._replace(x=np.zeros(2))):
+        with pytest.raises((TypeError, ValueError), match=r"^out: "):
+            kernels.can_sample(buffer.state, wrong)
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,14 @@ def test_padding_has_no_priority():
     assert_masses(buffer, [3, 1, 4])
 
 
+def test_the_largest_live_priority_is_of_a_row_in_some_item():
+    buffer = nr.ReplayBuffer(8, view=nr.Sequences(2, 4), selector=exact())
+    buffer.extend(x=[0, 1, 2, 3], priority=[1, 3, 100, 1])
+    buffer.reset_max_priority()
+    buffer.extend(x=[4, 5])
+    assert_masses(buffer, [2, 3])
+
+
 def test_a_huge_row_leaves_no_trace():
     buffer = rows([1] * 8, length=3)
     buffer.update_priorities([2], [[1, 1e17, 1]])

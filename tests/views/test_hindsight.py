@@ -139,7 +139,7 @@ def test_a_failing_callable_changes_nothing(name, function, error, message):
 
 
 @pytest.mark.parametrize(
-    "meddle", [lambda b: walk(b, 1, 2), lambda b: b.sample(1), nr.ReplayBuffer.clear]
+    "meddle", [lambda b: walk(b, 1, 2), lambda b: b.sample(1), nr.ReplayBuffer.clear, copy.deepcopy]
 )
 def test_a_callable_may_read_the_buffer_but_not_change_it(meddle):
     def compute_reward(achieved, desired, info):

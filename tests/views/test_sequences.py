@@ -127,6 +127,11 @@ def test_a_length_that_no_ring_holds_is_refused():
         nr.ReplayBuffer(11, view=nr.Sequences(4), streams=3)
 
 
+def test_a_field_with_no_axis_to_spare_is_named():
+    with pytest.raises(ValueError, match=r"^x: expected at most 15 axes, as length adds one"):
+        nr.ReplayBuffer(9, {"x": nr.Field([1] * 16)}, view=nr.Sequences(2))
+
+
 def test_from_steps_holds_every_window():
     buffer = nr.ReplayBuffer.from_steps({"x": np.ones((10, 2))}, view=nr.Sequences(4), streams=2)
     assert len(buffer) == 14

@@ -8,7 +8,17 @@ from types import ModuleType
 from typing import Any
 from unittest import mock
 
-from asv_bench.peers import atari, control, draws, hindsight, own, sequences, windows, world_model
+from asv_bench.peers import (
+    atari,
+    control,
+    draws,
+    drop_ins,
+    hindsight,
+    own,
+    sequences,
+    windows,
+    world_model,
+)
 from asv_bench.peers.timing import Entry, Times, race
 
 CONTROL_ROWS, ATARI_ROWS, WORLD_MODEL_ROWS = 1_000_000, 200_000, 100_000
@@ -44,7 +54,7 @@ def measure_all(turns: int) -> dict[str, Any]:
 
     def with_both_mallocs(module: ModuleType, rows: int) -> Times:
         times, raised = group(module, rows), group(module, rows, **RAISED_MALLOC)
-        large = [work for work in raised if "copy" in raised[work]]
+        large = [work for work in raised if "copy" in raised[work] or "DQN" in work]
         return times | {f"{work}, malloc thresholds raised": raised[work] for work in large}
 
     def by_the_batch(times: Times) -> Times:
@@ -62,6 +72,7 @@ def measure_all(turns: int) -> dict[str, Any]:
             **with_both_mallocs(world_model, WORLD_MODEL_ROWS),
             **group(hindsight, CONTROL_ROWS),
             **group(hindsight, FEW_ROWS),
+            **with_both_mallocs(drop_ins, CONTROL_ROWS),
         },
         "growth": run(own.growth, CONTROL_ROWS) | run(own.growth_of_draws, CONTROL_ROWS),
         "memory": run(own.memory, ATARI_ROWS),

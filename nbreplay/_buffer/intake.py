@@ -101,7 +101,7 @@ class Stage:
                 self._arrays.append((key, cell, cell.dtype, cell.shape, slow))
         self._arrivals = Arrivals(cells, leading, streams, np.zeros(leading))
         self._priorities = self._arrivals.pinned.arrays.priorities
-        self.streams = streams
+        self.cells, self.streams = cells, streams
         self.pinned = self._arrivals.pinned
 
     def fill(self, values: Any, priority: Any) -> None:

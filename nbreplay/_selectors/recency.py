@@ -14,22 +14,22 @@ from nbreplay.kernels._recency import AGES, SETTINGS, RecencyState
 from nbreplay.kernels._tree import MAX_MASS, tree_length
 
 
-def _checked_weights(weights: Any) -> tuple[float, ...]:
-    given = as_array(weights, "weights")
+def age_masses(name: str, weights: Any) -> np.ndarray:
+    given = as_array(weights, name)
     if number_kind(given.dtype) in (None, "c"):
-        raise TypeError(f"weights: expected real numbers, got {reprlib.repr(weights)}")
+        raise TypeError(f"{name}: expected real numbers, got {reprlib.repr(weights)}")
     if given.ndim != 1:
-        raise ValueError(f"weights: expected one for each age, got shape {given.shape}")
+        raise ValueError(f"{name}: expected one for each age, got shape {given.shape}")
     with np.errstate(over="ignore"):
         masses = given.astype(np.float64)
     if len(faults := np.flatnonzero(~((masses >= 0) & (masses <= MAX_MASS)))):
         raise ValueError(
-            f"weights: expected numbers from 0 to {MAX_MASS}, got {given[faults[0]]} "
+            f"{name}: expected numbers from 0 to {MAX_MASS}, got {given[faults[0]]} "
             f"at age {faults[0]}"
         )
     if not masses.any():
-        raise ValueError(f"weights: expected at least one above 0, got {reprlib.repr(weights)}")
-    return tuple(masses.tolist())
+        raise ValueError(f"{name}: expected at least one above 0, got {reprlib.repr(weights)}")
+    return masses
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Recency(Selector):
     def __post_init__(self) -> None:
         options.settle(self, exponent=options.real("exponent", self.exponent))
         if self.weights is not None:
-            options.settle(self, weights=_checked_weights(self.weights))
+            options.settle(self, weights=tuple(age_masses("weights", self.weights).tolist()))
             if self.exponent != 1.0:
                 raise ValueError(f"exponent: expected none beside weights, got {self.exponent}")
 

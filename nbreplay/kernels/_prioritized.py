@@ -188,15 +188,10 @@ def _spread(rng: np.ndarray, points: np.ndarray, stratified: bool) -> None:
             points[other] = point
 
 
-@implements(_selector.draw_items, PrioritizedState)
-def _draw_items(
-    selector: PrioritizedState, items: Items, rng: np.ndarray, slots: np.ndarray, points: np.ndarray
-) -> None:
-    total = total_mass(selector.tree)
-    if total == 0.0:
-        draw_evenly(items, rng, slots)
-        return
-    _spread(rng, points, selector.settings[0].stratified)
+@inline
+def leaves_at_fractions(tree: np.ndarray, points: np.ndarray, leaves: np.ndarray) -> None:
+    """Finds fractions of the total mass, or of the infinite items if any. It uses up `points`."""
+    total = total_mass(tree)
     infinite_items = total // INFINITE_MASS
     if infinite_items:
         # The middle of an infinite item's interval is far from every finite item.
@@ -206,7 +201,18 @@ def _draw_items(
     else:
         for i in range(len(points)):
             points[i] *= total
-    find_leaves(selector.tree, points, slots)
+    find_leaves(tree, points, leaves)
+
+
+@implements(_selector.draw_items, PrioritizedState)
+def _draw_items(
+    selector: PrioritizedState, items: Items, rng: np.ndarray, slots: np.ndarray, points: np.ndarray
+) -> None:
+    if total_mass(selector.tree) == 0.0:
+        draw_evenly(items, rng, slots)
+    else:
+        _spread(rng, points, selector.settings[0].stratified)
+        leaves_at_fractions(selector.tree, points, slots)
 
 
 @helper

@@ -42,13 +42,13 @@ class RowPrioritiesState(NamedTuple):
 
 
 @inline
-def _larger(one: float, other: float) -> float:
+def larger(one: float, other: float) -> float:
     """One instruction, where `max` must also see to NaN."""
     return one if one > other else other
 
 
 @inline
-def _blend(maxfrac: float, total: float, largest: float, extent: int) -> float:
+def blend(maxfrac: float, total: float, largest: float, extent: int) -> float:
     blend = maxfrac * largest + (1.0 - maxfrac) * (total / extent)
     return largest if (largest >= INFINITE_MASS) | (blend > largest) else blend
 
@@ -81,15 +81,15 @@ def _weigh_windows(
             total = largest = 0.0
             for k in range(extent - 1, -1, -1):
                 mass = masses[np.uint64(slot_after(0, rows, place, k))]
-                total, largest = total + mass, _larger(largest, mass)
+                total, largest = total + mass, larger(largest, mass)
                 tail = part(tails, 2 * k, 2)
                 tail[0], tail[1] = total, largest
             base, pivot, end, total, largest = offset, offset + extent, offset + extent, 0.0, 0.0
         while end < offset + extent:
             mass = masses[np.uint64(slot_after(0, rows, place, end - offset))]
-            total, largest, end = total + mass, _larger(largest, mass), end + 1
+            total, largest, end = total + mass, larger(largest, mass), end + 1
         tail = part(tails, 2 * (offset - base), 2)
-        mass = _blend(maxfrac, tail[0] + total, _larger(tail[1], largest), extent)
+        mass = blend(maxfrac, tail[0] + total, larger(tail[1], largest), extent)
         leaves[np.uint64(place)] = mass
 
 
@@ -198,7 +198,7 @@ def _set_row_priorities(
             for k in range(len(masses)):
                 masses[k] = mass_of(given[k], alpha, eps)
             for mass in masses:
-                largest = _larger(largest, mass)
+                largest = larger(largest, mass)
             note_given(selector.by_item, largest)
             _set_rows(selector, items, slots[i], masses)
 

@@ -14,6 +14,7 @@ LAYERS = [
     {"_selectors", "_views"},
     {"_buffer", "_torch"},
     {"__init__"},
+    {"compat", "distributions"},
     {"examples"},
 ]
 
@@ -48,4 +49,4 @@ def test_a_buffer_imports_no_extra():
 def test_only_the_documented_names_are_public():
     for module in (nbreplay, nbreplay.kernels):
         public = {name for name in vars(module) if not name.startswith("_")}
-        assert public - {"examples"} == set(module.__all__)
+        assert public - {"examples", "compat", "distributions"} == set(module.__all__)

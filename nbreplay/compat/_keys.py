@@ -1,0 +1,89 @@
+"""Hashable keys, numbered from 0 with no gaps."""
+
+import math
+import reprlib
+from collections.abc import Hashable
+
+import numpy as np
+
+from nbreplay import kernels
+from nbreplay._errors import EmptyBufferError
+from nbreplay.compat._masses import leaves_of, tree_of
+from nbreplay.kernels._leaves import NO_LEAF, leaf_at, set_leaf
+from nbreplay.kernels._prioritized import INFINITE_MASS
+from nbreplay.kernels._tree import LEAVES
+
+FIRST_CAPACITY = 64
+
+
+def unknown(key: Hashable) -> KeyError:
+    return KeyError(f"key {reprlib.repr(key)} was never inserted, or has been removed")
+
+
+def nothing_to_draw() -> EmptyBufferError:
+    """It is no `KeyError`, on which DreamerV3's `Replay` would try again for ever."""
+    return EmptyBufferError("nothing to sample: no key has been inserted, or all were removed")
+
+
+class Keys:
+    """The last key takes the number of one that is removed."""
+
+    def __init__(self, rng: np.ndarray) -> None:
+        self.numbers: dict[Hashable, int] = {}
+        self.listed: list[Hashable] = []
+        self._rng = rng
+
+    def number(self, key: Hashable) -> int:
+        if (number := self.numbers.get(key)) is None:
+            raise unknown(key)
+        return number
+
+    def append(self, key: Hashable) -> int:
+        self.numbers[key] = number = len(self.listed)
+        self.listed.append(key)
+        return number
+
+    def remove(self, key: Hashable) -> int:
+        number = self.number(key)
+        del self.numbers[key]
+        last = self.listed.pop()
+        if number < len(self.listed):
+            self.listed[number], self.numbers[last] = last, number
+        return number
+
+    def draw(self) -> int:
+        if not self.listed:
+            raise nothing_to_draw()
+        return int(kernels.random(self._rng) * len(self.listed))
+
+
+class WeighedKeys(Keys):
+    """Each key has the leaf of its number, in a tree that grows."""
+
+    def __init__(self, rng: np.ndarray) -> None:
+        super().__init__(rng)
+        self.tree = kernels.make_tree(FIRST_CAPACITY)
+        self._capacity = FIRST_CAPACITY
+
+    def make_room(self) -> None:
+        if len(self.listed) == self._capacity:
+            self.tree = tree_of(leaves_of(self.tree), 2 * self._capacity)
+            self._capacity *= 2
+
+    def insert(self, key: Hashable, mass: float) -> None:
+        self.make_room()
+        set_leaf(self.tree, self.append(key), mass)
+
+    def remove(self, key: Hashable) -> int:
+        number, last = super().remove(key), len(self.listed)
+        set_leaf(self.tree, number, self.tree[LEAVES + last])
+        set_leaf(self.tree, last, 0.0)
+        return number
+
+    def draw(self) -> int:
+        number = leaf_at(self.tree, kernels.random(self._rng))
+        return super().draw() if number == NO_LEAF else int(number)
+
+    def total(self) -> float:
+        total = float(kernels.tree_total(self.tree))
+        return math.inf if total >= INFINITE_MASS else total

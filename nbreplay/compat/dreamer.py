@@ -1,0 +1,335 @@
+"""Drop-ins for DreamerV3's `embodied.selectors`, for its `Replay(selector=...)`.
+
+A selector takes `selector[key] = stepids` and `del selector[key]`, and `selector()` draws a key.
+Setting a key again replaces it. All are safe under threads.
+"""
+
+import bisect
+import collections
+import itertools
+import math
+import reprlib
+import threading
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbreplay import kernels
+from nbreplay._schema import options
+from nbreplay._selectors.recency import age_masses
+from nbreplay.compat._keys import FIRST_CAPACITY, Keys, WeighedKeys, nothing_to_draw, unknown
+from nbreplay.compat._masses import masses_of, one_number, real_numbers, seeded, tree_of
+from nbreplay.compat._steps import SharedSteps, step_ids
+from nbreplay.kernels._leaves import leaf_at, set_leaf
+from nbreplay.kernels._tree import MAX_MASS
+
+__all__ = ["Fifo", "Mixture", "Prioritized", "Recency", "SampleTree", "Uniform"]
+
+
+class _Locked:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    def __bool__(self) -> bool:
+        """DreamerV3's `Replay` swaps a falsy selector for a uniform one."""
+        return True
+
+
+class Fifo(_Locked):
+    """Gives the oldest key, and leaves it in."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._keys: collections.OrderedDict[Hashable, None] = collections.OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __call__(self) -> Any:
+        with self._lock:
+            if not self._keys:
+                raise nothing_to_draw()
+            return next(iter(self._keys))
+
+    def __setitem__(self, key: Hashable, stepids: Any) -> None:
+        with self._lock:
+            self._keys[key] = None
+            self._keys.move_to_end(key)
+
+    def __delitem__(self, key: Hashable) -> None:
+        with self._lock:
+            if key not in self._keys:
+                raise unknown(key)
+            del self._keys[key]
+
+
+class Uniform(_Locked):
+    """Draws every key alike."""
+
+    def __init__(self, seed: int | None = 0) -> None:
+        super().__init__()
+        self._keys = Keys(seeded(seed, "Uniform"))
+
+    def __len__(self) -> int:
+        return len(self._keys.listed)
+
+    def __call__(self) -> Any:
+        with self._lock:
+            return self._keys.listed[self._keys.draw()]
+
+    def __setitem__(self, key: Hashable, stepids: Any) -> None:
+        with self._lock:
+            if key not in self._keys.numbers:
+                self._keys.append(key)
+
+    def __delitem__(self, key: Hashable) -> None:
+        with self._lock:
+            self._keys.remove(key)
+
+
+class Recency(_Locked):
+    """Draws an age in proportion to `uprobs[age]`, where the newest key has age 0.
+
+    With fewer keys than `uprobs` has entries, ages are scaled down to fit.
+    """
+
+    def __init__(self, uprobs: Any, seed: int | None = 0) -> None:
+        super().__init__()
+        masses = age_masses("uprobs", uprobs)
+        self._rng, self._age_count = seeded(seed, "Recency"), len(masses)
+        self._ages = tree_of(masses, len(masses))
+        self._places: dict[Hashable, int] = {}
+        self._close_gaps()
+
+    def _close_gaps(self) -> None:
+        """Keys stand in order, and a tree of ones counts those that are still there."""
+        keys = list(self._places)
+        self._room = max(FIRST_CAPACITY, 2 * len(keys))
+        self._present = tree_of(np.ones(len(keys)), self._room)
+        self._keys, self._places = keys, {key: place for place, key in enumerate(keys)}
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __call__(self) -> Any:
+        with self._lock:
+            if not (count := len(self._places)):
+                raise nothing_to_draw()
+            age = int(leaf_at(self._ages, kernels.random(self._rng)))
+            if count < self._age_count:
+                age = age * count // self._age_count
+            return self._keys[leaf_at(self._present, (count - age - 0.5) / count)]
+
+    def __setitem__(self, key: Hashable, stepids: Any) -> None:
+        with self._lock:
+            if len(self._keys) == self._room:
+                self._close_gaps()
+            if key in self._places:
+                self._remove(key)
+            self._places[key] = place = len(self._keys)
+            self._keys.append(key)
+            set_leaf(self._present, place, 1.0)
+
+    def __delitem__(self, key: Hashable) -> None:
+        with self._lock:
+            if key not in self._places:
+                raise unknown(key)
+            self._remove(key)
+
+    def _remove(self, key: Hashable) -> None:
+        place = self._places.pop(key)
+        self._keys[place] = None
+        set_leaf(self._present, place, 0.0)
+
+
+class _Root(NamedTuple):
+    uprob: float
+
+
+def _checked_uprob(uprob: Any) -> float:
+    mass = one_number("uprob", uprob)
+    return mass if 0 <= mass <= MAX_MASS else masses_of("uprob", np.array([mass]), 1.0).item()
+
+
+class SampleTree(_Locked):
+    """Draws keys in proportion to their `uprob`: infinite ones first, and all alike if all are 0.
+
+    `branching` has no effect.
+    """
+
+    def __init__(self, branching: int = 16, seed: int | None = 0) -> None:
+        super().__init__()
+        options.whole("branching", branching, 2)
+        self._keys = WeighedKeys(seeded(seed, "SampleTree"))
+
+    def __len__(self) -> int:
+        return len(self._keys.listed)
+
+    @property
+    def root(self) -> _Root:
+        """Its `uprob` is the total, as of now."""
+        with self._lock:
+            return _Root(self._keys.total())
+
+    def insert(self, key: Hashable, uprob: float) -> None:
+        mass = _checked_uprob(uprob)
+        with self._lock:
+            if key in self._keys.numbers:
+                raise ValueError(f"key: expected a new one, got {reprlib.repr(key)} again")
+            self._keys.insert(key, mass)
+
+    def remove(self, key: Hashable) -> None:
+        with self._lock:
+            self._keys.remove(key)
+
+    def update(self, key: Hashable, uprob: float) -> None:
+        mass = _checked_uprob(uprob)
+        with self._lock:
+            set_leaf(self._keys.tree, self._keys.number(key), mass)
+
+    def sample(self) -> Any:
+        with self._lock:
+            return self._keys.listed[self._keys.draw()]
+
+
+class Prioritized(_Locked):
+    """Draws items by the priorities of their steps, which overlapping items share.
+
+    With q = priority ** exponent for each step, an item's mass is
+    maxfrac * max(q) + (1 - maxfrac) * mean(q).
+
+    Args:
+        initial: The priority of a new step. At `inf`, its items are drawn before all others.
+        zero_on_sample: Sets the priorities of a drawn item's steps to 0.
+        branching: Has no effect.
+    """
+
+    def __init__(
+        self,
+        exponent: float = 1.0,
+        initial: float = 1.0,
+        zero_on_sample: bool = False,
+        maxfrac: float = 0.0,
+        branching: int = 16,
+        seed: int | None = 0,
+    ) -> None:
+        super().__init__()
+        options.whole("branching", branching, 2)
+        self._exponent = options.real("exponent", exponent)
+        # A YAML file gives "inf" as text.
+        initial = math.inf if isinstance(initial, str) and initial == "inf" else initial
+        priorities = np.array([options.real("initial", initial, math.inf), 0.0])
+        initial_mass, self._drawn_mass = masses_of("initial", priorities, self._exponent).tolist()
+        self._zero_on_sample = bool(zero_on_sample)
+        self._steps = SharedSteps(initial_mass, options.real("maxfrac", maxfrac, 1.0))
+        self._keys = WeighedKeys(seeded(seed, "Prioritized"))
+
+    def __len__(self) -> int:
+        return len(self._keys.listed)
+
+    def __call__(self) -> Any:
+        with self._lock:
+            item = self._keys.draw()
+            if self._zero_on_sample:
+                self._steps.set_item(self._keys.tree, item, self._drawn_mass)
+            return self._keys.listed[item]
+
+    def __setitem__(self, key: Hashable, stepids: Any) -> None:
+        if not (ids := step_ids(stepids)):
+            raise ValueError("stepids: expected at least one, got none")
+        with self._lock:
+            keys, steps = self._keys, self._steps
+            if (item := keys.numbers.get(key)) is None:
+                keys.make_room()
+                keys.insert(key, steps.hold(len(keys.listed), ids))
+            else:  # The steps that it keeps must keep their priorities.
+                old = steps.run_of(item)
+                set_leaf(keys.tree, item, steps.hold(item, ids))
+                steps.release(*old)
+
+    def __delitem__(self, key: Hashable) -> None:
+        with self._lock:
+            item = self._keys.remove(key)
+            self._steps.release(*self._steps.run_of(item))
+            if item < len(self):
+                self._steps.renumber(len(self), item)
+
+    def prioritize(self, stepids: Any, priorities: Any) -> None:
+        """Sets these steps, and so every item that holds one. Steps that none holds are ignored."""
+        ids, given = step_ids(stepids), real_numbers("priorities", priorities)
+        if given.shape not in ((len(ids),), (len(ids), 1)):
+            raise ValueError(f"priorities: expected shape {(len(ids),)}, got {given.shape}")
+        masses = masses_of("priorities", given.ravel(), self._exponent)
+        with self._lock:
+            self._steps.set_masses(self._keys.tree, ids, masses)
+
+
+class Mixture(_Locked):
+    """Draws from one of its parts, and passes every change on to all of them.
+
+    Args:
+        selectors, fractions: Dicts with the same names. Fractions need not sum to 1, and a part
+            whose fraction is 0 is left out.
+    """
+
+    def __init__(
+        self, selectors: Mapping[str, Any], fractions: Mapping[str, float], seed: int | None = 0
+    ) -> None:
+        super().__init__()
+        for name, given in (("selectors", selectors), ("fractions", fractions)):
+            if not isinstance(given, Mapping):
+                raise TypeError(f"{name}: expected a dict of names, got {reprlib.repr(given)}")
+        if set(selectors) != set(fractions):
+            raise ValueError(
+                f"fractions: expected the names {list(selectors)}, got {list(fractions)}"
+            )
+        shares = {name: options.real(f"fractions[{name!r}]", fractions[name]) for name in fractions}
+        if not (names := sorted(filter(shares.get, shares), key=str)):
+            raise ValueError(f"fractions: expected at least one above 0, got {shares}")
+        for name in names:
+            _check_selector(f"selectors[{name!r}]", selectors[name])
+        largest = max(shares.values())
+        self._ends = list(itertools.accumulate(shares[name] / largest for name in names))
+        self._parts = [selectors[name] for name in names]
+        # Those that read stepids may refuse them, so they hear of a change first.
+        distinct = {id(part): part for part in self._parts}.values()
+        self._listeners = sorted(distinct, key=lambda part: not hasattr(part, "prioritize"))
+        self._rng = seeded(seed, "Mixture")
+
+    def __len__(self) -> int:
+        return len(self._listeners[-1])
+
+    def __call__(self) -> Any:
+        with self._lock:
+            point = kernels.random(self._rng) * self._ends[-1]
+            return self._parts[bisect.bisect_right(self._ends, point)]()
+
+    def __setitem__(self, key: Hashable, stepids: Any) -> None:
+        with self._lock:
+            count = len(self._listeners[0])
+            for number, part in enumerate(self._listeners):
+                try:
+                    part[key] = stepids
+                except BaseException:
+                    if len(self._listeners[0]) > count:
+                        for earlier in self._listeners[:number]:
+                            del earlier[key]
+                    raise
+
+    def __delitem__(self, key: Hashable) -> None:
+        with self._lock:
+            for part in self._listeners:
+                del part[key]
+
+    def prioritize(self, stepids: Any, priorities: Any) -> None:
+        with self._lock:
+            for part in self._listeners:
+                if hasattr(part, "prioritize"):
+                    part.prioritize(stepids, priorities)
+
+
+def _check_selector(name: str, selector: Any) -> None:
+    needed = "__call__", "__len__", "__setitem__", "__delitem__"
+    if isinstance(selector, type) or not all(hasattr(selector, method) for method in needed):
+        raise TypeError(f"{name}: expected a selector such as Uniform(), got {selector!r}")

@@ -1,0 +1,135 @@
+"""A drop-in for a prioritized list of Python objects."""
+
+import math
+import operator
+import reprlib
+import sys
+from typing import Any
+
+import numpy as np
+
+from nbreplay import kernels
+from nbreplay._errors import EmptyBufferError
+from nbreplay._schema import options
+from nbreplay._storage.memory import check_memory
+from nbreplay.compat import _pickles
+from nbreplay.compat._masses import leaves_of, one_number, seeded, tree_of
+from nbreplay.kernels._leaves import draw_from_slices, set_leaf
+from nbreplay.kernels._tree import LEAVES, MAX_CAPACITY, MAX_MASS, level_length
+from nbreplay.kernels._tree_node import FANOUT
+
+__all__ = ["SumTree"]
+
+_EPS = 1e-7
+_BYTES_A_SLOT = 18
+
+
+class _SlotError(IndexError, ValueError):
+    """The original raises the first, and the rest of nbreplay the second."""
+
+
+def _power(base: float, exponent: float) -> float:
+    try:
+        return float(base**exponent)
+    except OverflowError:
+        return math.inf
+
+
+class SumTree:
+    """Holds the newest `maxlen` objects, and draws them by (priority + 1e-7) ** alpha.
+
+    Args:
+        beta: The exponent of the weights that `update_prio` returns.
+        beta_anneal: What `step_beta` adds to `beta`.
+        seed: Without one, it takes its seed from `random`.
+    """
+
+    def __init__(
+        self,
+        maxlen: int,
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        beta_anneal: float = 0.0,
+        seed: int | None = None,
+    ) -> None:
+        self.maxlen = options.whole("maxlen", maxlen, 1, MAX_CAPACITY)
+        self.alpha, self.beta = options.real("alpha", alpha), options.real("beta", beta)
+        self.beta_anneal = one_number("beta_anneal", beta_anneal)
+        if not math.isfinite(self.beta_anneal):
+            raise ValueError(f"beta_anneal: expected a finite number, got {beta_anneal}")
+        check_memory(self.maxlen * _BYTES_A_SLOT, f"maxlen={maxlen}", "Use a smaller one.")
+        self.max_prio = 1.0
+        self.leaves: list[Any] = [None] * self.maxlen
+        self._tree, self._rng = kernels.make_tree(self.maxlen), seeded(seed, "SumTree")
+        self._length = self._oldest = 0
+
+    def __len__(self) -> int:
+        return self._length
+
+    def _mass_of(self, name: str, prio: float) -> float:
+        if not (0 <= prio < math.inf and (mass := _power(prio + _EPS, self.alpha)) <= MAX_MASS):
+            raise ValueError(
+                f"{name}: expected a finite number of at least 0, whose mass is at most "
+                f"{MAX_MASS}; got {prio}"
+            )
+        return max(mass, sys.float_info.min)  # Only empty slots have none.
+
+    def append(self, element: Any) -> int:
+        """Stores `element` over the oldest, at `max_prio`, and returns its slot."""
+        slot, capacity = self._oldest, len(leaves_of(self._tree))
+        mass = self._mass_of("max_prio", one_number("max_prio", self.max_prio))
+        self.leaves[slot] = element
+        set_leaf(self._tree, slot, mass)
+        self._oldest, self._length = (slot + 1) % capacity, max(self._length, slot + 1)
+        return slot
+
+    def sample(self, k: int) -> tuple[list[Any], list[int]]:
+        """The elements and slots of one draw from each of `k` equal slices of the mass."""
+        if (k := options.whole("k", k, 0)) > self._length:
+            raise EmptyBufferError(f"k: expected at most the {self._length} elements held, got {k}")
+        found = np.empty(k, np.int64)
+        draw_from_slices(self._tree, self._rng, np.empty(k), found)
+        slots = found.tolist()
+        if k < 2:
+            return [self.leaves[slot] for slot in slots], slots
+        # One call into C lets the elements' cache misses overlap.
+        return list(operator.itemgetter(*slots)(self.leaves)), slots
+
+    def update_prio(self, prio: float, idx: int, return_w: bool = True) -> float | None:
+        """Sets a slot's priority. Returns (len * P) ** -beta, for its share P before the call."""
+        try:
+            slot = operator.index(idx)
+        except TypeError:
+            raise TypeError(f"idx: expected a whole number, got {reprlib.repr(idx)}") from None
+        if not 0 <= slot < self._length:
+            raise _SlotError(f"idx: expected a slot below the length, {self._length}, got {slot}")
+        prio, before = one_number("prio", prio), float(self._tree[LEAVES + slot])
+        total = float(set_leaf(self._tree, slot, self._mass_of("prio", prio)))
+        self.max_prio = max(self.max_prio, prio)
+        return _power(total / (self._length * before), self.beta) if return_w else None
+
+    def step_beta(self) -> None:
+        self.beta += self.beta_anneal
+
+    def __str__(self) -> str:
+        """The sums from the total down to the masses, then the elements."""
+        count, start, levels = len(leaves_of(self._tree)), LEAVES, []
+        while start < len(self._tree):
+            levels.append(self._tree[start : start + count])
+            start, count = start + level_length(count, 0), -(-count // FANOUT)
+        levels.append(np.array([kernels.tree_total(self._tree)]))
+        lines = [f"SumTree:{len(self)}", *reversed(levels), "Leaves", self.leaves]
+        return "\n".join(map(str, lines))
+
+    def __getstate__(self) -> dict[str, Any]:
+        private = "_tree", "_rng", "_length", "_oldest"
+        masses = leaves_of(self._tree)[: self._length]
+        return _pickles.packed(
+            self, private, masses=masses, oldest=self._oldest, rng=int(self._rng[0])
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _pickles.unpack_attributes(self, state)
+        self._tree = tree_of(state["masses"], len(self.leaves))
+        self._length, self._oldest = len(state["masses"]), state["oldest"] % len(self.leaves)
+        self._rng = np.array([state["rng"]], np.uint64)

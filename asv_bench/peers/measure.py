@@ -54,7 +54,7 @@ def measure_all(turns: int) -> dict[str, Any]:
 
     def with_both_mallocs(module: ModuleType, rows: int) -> Times:
         times, raised = group(module, rows), group(module, rows, **RAISED_MALLOC)
-        large = [work for work in raised if "copy" in raised[work] or "DQN" in work]
+        large = [work for work in raised if "copy" in raised[work]]
         return times | {f"{work}, malloc thresholds raised": raised[work] for work in large}
 
     def by_the_batch(times: Times) -> Times:

@@ -97,7 +97,7 @@ class SumTree:
 
 
 class ReplayMemory:
-    """It keeps each screen in one piece in either order, which is the quicker way for both."""
+    """As its description reads, on a full ring. Each screen lies in one piece in either order."""
 
     def __init__(self, args: Any, state_dtype: Any, *_: Any) -> None:
         self.args, size = args, args.max_replay_memory
@@ -109,6 +109,24 @@ class ReplayMemory:
         slot, self.count = self.count, self.count + 1
         self.actions[slot], self.rewards[slot] = action, reward
         self.screens[slot], self.terminals[slot] = screen, terminal
+
+    def get_state(self, index: int) -> np.ndarray:
+        slots = range(index - self.args.screen_history + 1, index + 1)
+        screens = [self.screens[slot % self.count] for slot in slots]
+        return np.stack(screens, -1 if self.args.screen_order == "hws" else 0)
+
+    def get_minibatch(self) -> tuple[np.ndarray, ...]:
+        depth, slots = self.args.screen_history, []
+        while len(slots) < self.args.train_batch_size:
+            slot = random.randrange(depth, self.count)
+            if not any(self.terminals[before] for before in range(slot - depth, slot)):
+                slots.append(slot)
+        pre, post = (np.array([self.get_state(slot - back) for slot in slots]) for back in (1, 0))
+        return pre, self.actions[slots], self.rewards[slots], post, self.terminals[slots]
+
+
+class TunedMemory(ReplayMemory):
+    """Copies slices straight into the batch."""
 
     def get_minibatch(self) -> tuple[np.ndarray, ...]:
         depth, slots = self.args.screen_history, []

@@ -1,7 +1,7 @@
 """The steps that DreamerV3's items hold: their ids, and the memory of `kernels._shared_steps`."""
 
 import collections
-import itertools
+import hashlib
 import reprlib
 from collections.abc import Sequence
 from typing import Any
@@ -9,29 +9,40 @@ from typing import Any
 import numpy as np
 
 from nbreplay._schema.casting import as_array
-from nbreplay.compat._keys import FIRST_CAPACITY
-from nbreplay.kernels import _shared_steps
-from nbreplay.kernels._shared_steps import HOLD, ITEM, Holdings
+from nbreplay.kernels import _id_table, _shared_steps
+from nbreplay.kernels._id_table import WORDS, IdTable
+from nbreplay.kernels._shared_steps import ITEM, LINK, Holdings
 
-MAX_HOLDS = 2**31 - 1
+MAX_HOLDS = 2**30  # So that holds and steps have int32 numbers.
 
-_UNKNOWN = -1
+_LONGEST_ID = 8 * WORDS - 1  # The last byte holds the length. A longer id is known by its digest.
 # Items' runs of holds are reused only at the same length, which is all that DreamerV3 has. Rounding
 # longer ones up to this many bits keeps the spare runs bounded where lengths vary.
 _LENGTH_BITS = 7
 
 
-def step_ids(stepids: Any) -> list[bytes]:
+def _padded(step_id: bytes) -> bytes:
+    if len(step_id) > _LONGEST_ID:
+        return hashlib.blake2b(step_id, digest_size=_LONGEST_ID).digest() + b"\xff"
+    return step_id.ljust(_LONGEST_ID, b"\0") + len(step_id).to_bytes()
+
+
+def step_ids(stepids: Any) -> np.ndarray:
+    """A row of `WORDS` for each step."""
+    if hasattr(stepids, "shape"):
+        rows = as_array(stepids, "stepids")
+        if rows.ndim != 2 or rows.dtype != np.uint8:
+            got = f"{rows.dtype} of shape {rows.shape}"
+            raise ValueError(f"stepids: expected a uint8 array with a row for each step, got {got}")
+        if (width := rows.shape[1]) > _LONGEST_ID:
+            return step_ids(list(rows))
+        padded = np.zeros((len(rows), _LONGEST_ID + 1), np.uint8)
+        padded[:, :width], padded[:, -1] = rows, width
+        return padded.view(np.uint64)
     if isinstance(stepids, Sequence) and not isinstance(stepids, bytes | str):
         ids = [i.tobytes() if isinstance(i, np.ndarray) else i for i in stepids]
         if all(isinstance(i, bytes) for i in ids):
-            return ids
-    elif hasattr(stepids, "shape"):
-        rows = as_array(stepids, "stepids")
-        if rows.ndim == 2 and rows.dtype == np.uint8 and rows.shape[1]:
-            return np.ascontiguousarray(rows).view(f"V{rows.shape[1]}")[:, 0].tolist()
-        got = f"{rows.dtype} of shape {rows.shape}"
-        raise ValueError(f"stepids: expected a uint8 array with a row for each step, got {got}")
+            return np.frombuffer(bytearray().join(map(_padded, ids)), np.uint64).reshape(-1, WORDS)
     raise TypeError(
         f"stepids: expected a sequence of bytes or a uint8 array, got {reprlib.repr(stepids)}"
     )
@@ -42,10 +53,8 @@ def _run_length(length: int) -> int:
     return -(-length >> spare_bits) << spare_bits
 
 
-def _with_room(array: np.ndarray, length: int) -> np.ndarray:
-    if length <= len(array):
-        return array
-    grown = np.zeros(length + length // 2, array.dtype)
+def _resized(array: np.ndarray, length: int) -> np.ndarray:
+    grown = np.zeros(length, array.dtype)
     grown[: len(array)] = array
     return grown
 
@@ -55,70 +64,71 @@ class SharedSteps:
 
     def __init__(self, initial_mass: float, maxfrac: float) -> None:
         self._initial_mass, self._maxfrac = initial_mass, maxfrac
-        self._numbers: dict[bytes, int] = {}
-        self._ids: list[bytes] = []
-        self._free_steps: list[int] = []
         self._free_runs: dict[int, list[int]] = collections.defaultdict(list)
         self._holds_used = 1
-        kinds = ITEM, np.int64, HOLD, np.float64, np.int32
-        self._holdings = Holdings(*(np.zeros(FIRST_CAPACITY, kind) for kind in kinds))
+        kinds = ITEM, np.int64, np.int32, LINK, np.int32, np.float64, np.int32
+        self._holdings = Holdings(*(np.zeros(1, kind) for kind in kinds))
+        self._table = IdTable(
+            np.zeros(2, np.int32), np.zeros(WORDS, np.uint64), np.zeros(1, np.int32)
+        )
+
+    def _grown(self, names: tuple[str, ...], length: int) -> Holdings:
+        arrays = {name: _resized(getattr(self._holdings, name), length) for name in names}
+        return self._holdings._replace(**arrays)
+
+    def _double_steps(self) -> None:
+        old, count = self._table, len(self._table.spare)
+        table = IdTable(
+            buckets=np.zeros(4 * count, np.int32),
+            ids=_resized(old.ids, 2 * count * WORDS),
+            spare=_resized(old.spare, 2 * count),
+        )
+        _id_table.refill(table, old.buckets)
+        table.spare[table.spare[0] + 1 :][:count] = np.arange(2 * count - 1, count - 1, -1)
+        table.spare[0] += count
+        self._table, self._holdings = table, self._grown(("masses", "newest"), 2 * count)
 
     def _make_room(self, item: int, length: int) -> None:
         holds = self._holds_used + (0 if self._free_runs.get(length) else length)
         if holds > MAX_HOLDS:
             raise ValueError(f"stepids: expected at most {MAX_HOLDS:,} over all items, got more")
-        arrays, steps = self._holdings, len(self._ids) + length
-        if item >= len(arrays.items) or holds > len(arrays.holds) or steps > len(arrays.masses):
-            lengths = item + 1, item + 1, holds, steps, steps
-            self._holdings = Holdings(*map(_with_room, arrays, lengths))
-
-    def _number(self, step_id: bytes) -> int:
-        if (number := self._numbers.get(step_id)) is None:
-            if self._free_steps:
-                self._ids[number := self._free_steps.pop()] = step_id
-            else:
-                number = len(self._ids)
-                self._ids.append(step_id)
-            self._numbers[step_id], self._holdings.masses[number] = number, self._initial_mass
-        return number
+        if item >= len(self._holdings.items):
+            self._holdings = self._grown(("items", "stale"), 2 * item)
+        if holds > len(self._holdings.steps):
+            self._holdings = self._grown(("steps", "links", "newer"), holds + holds // 2)
+        while self._table.spare[0] < length:
+            self._double_steps()
 
     def run_of(self, item: int) -> tuple[int, int]:
         """An item's first hold, and their number."""
         return self._holdings.items[item].item()[:2]
 
-    def hold(self, item: int, ids: list[bytes]) -> float:
+    def hold(self, item: int, ids: np.ndarray) -> float:
         """Returns the item's mass. Whatever it held before is still to be released."""
         length = _run_length(len(ids))
         self._make_room(item, length)
-        steps = list(map(self._numbers.get, ids))
-        if None in steps:
-            place = steps.index(None)
-            steps[place:] = map(self._number, ids[place:])
         if free := self._free_runs.get(length):
             first = free.pop()
         else:
             first, self._holds_used = self._holds_used, self._holds_used + length
-        numbers = np.array(steps, np.int64)
-        return _shared_steps.link(self._holdings, item, first, numbers, self._maxfrac)
+        return _shared_steps.link(
+            self._holdings, self._table, item, first, ids.ravel(), self._initial_mass, self._maxfrac
+        )
 
     def release(self, first: int, length: int) -> None:
-        released = np.empty(length, np.int64)
-        count = _shared_steps.unlink(self._holdings, first, length, released)
-        for number in released[:count].tolist():
-            del self._numbers[self._ids[number]]
-            self._free_steps.append(number)
+        _shared_steps.unlink(self._holdings, self._table, first, length)
         self._free_runs[_run_length(length)].append(first)
 
     def renumber(self, old: int, new: int) -> None:
         _shared_steps.renumber(self._holdings, old, new)
 
-    def set_masses(self, tree: np.ndarray, ids: list[bytes], masses: np.ndarray) -> None:
+    def set_masses(self, tree: np.ndarray, ids: np.ndarray, masses: np.ndarray) -> None:
         """Steps that no item holds are ignored."""
-        numbers = map(self._numbers.get, ids, itertools.repeat(_UNKNOWN))
-        steps = np.fromiter(numbers, np.int64, len(ids))
+        steps = np.empty(len(ids), np.int64)
+        _id_table.look_up(self._table, ids.ravel(), steps)
         _shared_steps.set_steps(self._holdings, tree, steps, masses, self._maxfrac)
 
     def set_item(self, tree: np.ndarray, item: int, mass: float) -> None:
         first, length = self.run_of(item)
-        steps = self._holdings.holds["step"][first : first + length].astype(np.int64)
+        steps = self._holdings.steps[first : first + length].astype(np.int64)
         _shared_steps.set_steps(self._holdings, tree, steps, np.full(length, mass), self._maxfrac)

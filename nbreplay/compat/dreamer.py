@@ -236,7 +236,7 @@ class Prioritized(_Locked):
             return self._keys.listed[item]
 
     def __setitem__(self, key: Hashable, stepids: Any) -> None:
-        if not (ids := step_ids(stepids)):
+        if not len(ids := step_ids(stepids)):
             raise ValueError("stepids: expected at least one, got none")
         with self._lock:
             keys, steps = self._keys, self._steps

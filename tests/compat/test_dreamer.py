@@ -217,6 +217,32 @@ def test_overlapping_items_as_the_arrays_grow_and_are_reused():
     assert masses(selector) == pytest.approx({key: key + 64.5 for key in range(110, 200)})
 
 
+@pytest.mark.parametrize("width", [0, 1, 31, 32, 100])
+def test_ids_of_any_length_are_told_apart(width):
+    stepids = [bytes(width), bytes(width + 1), bytes(width) + b"a"]
+    selector = dreamer.Prioritized()
+    for key, step in enumerate(stepids):
+        selector[key] = [step]
+    selector.prioritize(np.zeros((1, width), np.uint8), [2])
+    selector.prioritize(stepids[2:], [3])
+    selector.prioritize([], [])
+    assert masses(selector) == {0: 2, 1: 1, 2: 3}
+
+
+def test_ids_stay_findable_as_others_come_and_go():
+    selector, live, rng = dreamer.Prioritized(), {}, np.random.default_rng(0)
+    for number, step in enumerate(rng.integers(120, size=1500).tolist()):
+        if step in live:
+            del selector[step], live[step]
+        else:
+            selector[step], live[step] = ids(step), number
+            selector.prioritize(ids(step), [number])
+        if number % 100 == 0:
+            live = {step: priority + 1 for step, priority in live.items()}
+            selector.prioritize(ids(*live), list(live.values()))
+            assert masses(selector) == live
+
+
 def test_prioritized_draws_by_mass():
     selector = dreamer.Prioritized(exponent=0.5, maxfrac=0.5)
     for key in range(2):
@@ -230,7 +256,7 @@ def test_priorities_for_evicted_steps_are_not_kept():
     selector[0] = ids(0)
     del selector[0]
     selector.prioritize(ids(0, 1), [7, 7])
-    assert not selector._steps._numbers
+    assert not selector._steps._table.buckets.any()
     selector[1] = ids(0, 1)
     assert masses(selector) == {1: 1}
 

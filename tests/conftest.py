@@ -1,6 +1,9 @@
 import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
+import pytest
 from hypothesis import HealthCheck, settings
 
 # Interpreted kernels are a hundred times slower, so that lane tries fewer examples.
@@ -15,6 +18,15 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def threads():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    with ThreadPoolExecutor(4) as pool:
+        yield pool
+    sys.setswitchinterval(interval)
 
 
 def pytest_collection_modifyitems(config, items):

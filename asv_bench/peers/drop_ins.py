@@ -42,8 +42,8 @@ def plain_python(rows: int) -> Entry:
     return _entry(rows, prioritized, plain.SumTree, plain.ReplayMemory)
 
 
-def tuned_loop(rows: int) -> Entry:
-    return _minibatches(rows, plain.TunedMemory)
+def slice_loop(rows: int) -> Entry:
+    return _minibatches(rows, plain.SliceMemory)
 
 
 def copy(rows: int) -> Entry:
@@ -54,6 +54,6 @@ def copy(rows: int) -> Entry:
 CONTENDERS = {
     "nbreplay": nbreplay,
     "plain Python": plain_python,
-    "tuned loop": tuned_loop,
+    "slice loop": slice_loop,
     "copy": copy,
 }

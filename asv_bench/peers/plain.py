@@ -125,8 +125,8 @@ class ReplayMemory:
         return pre, self.actions[slots], self.rewards[slots], post, self.terminals[slots]
 
 
-class TunedMemory(ReplayMemory):
-    """Copies slices straight into the batch."""
+class SliceMemory(ReplayMemory):
+    """Copies slices straight into the batch, as the original does."""
 
     def get_minibatch(self) -> tuple[np.ndarray, ...]:
         depth, slots = self.args.screen_history, []

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from nbreplay import kernels
-from nbreplay._schema import options
 from nbreplay._schema.casting import as_array, number_kind
 from nbreplay.kernels._leaves import rebuild
 from nbreplay.kernels._prioritized import INFINITE_MASS
@@ -16,7 +15,11 @@ from nbreplay.kernels._tree import CAPACITY, LEAVES, MAX_MASS
 
 def seeded(seed: Any, purpose: str) -> np.ndarray:
     """A generator that shares no numbers with one of the same seed for another purpose."""
-    entropy = random.getrandbits(64) if seed is None else options.whole("seed", seed, 0)
+    try:
+        given = np.random.default_rng(random.getrandbits(64) if seed is None else seed)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"seed: expected what numpy.random.default_rng takes ({error})") from None
+    entropy = int(given.bit_generator.random_raw())
     sequence = np.random.SeedSequence(entropy, spawn_key=tuple(purpose.encode()))
     return sequence.generate_state(1, np.uint64)
 
@@ -42,7 +45,7 @@ def real_numbers(name: str, value: Any) -> np.ndarray:
 
 def one_number(name: str, value: Any) -> float:
     """Losses often come as arrays or tensors of one element."""
-    if isinstance(value, float):
+    if isinstance(value, float | np.floating) or (type(value) is int and value.bit_length() < 1024):
         return float(value)
     given = real_numbers(name, value)
     if given.size != 1:

@@ -12,9 +12,9 @@ def packed(owner: object, private: tuple[str, ...], **values: Any) -> dict[str, 
 
 
 def unpack_attributes(owner: object, state: dict[str, Any]) -> None:
-    if state["format"] != FORMAT:
+    if state["format"] > FORMAT:
         raise ValueError(
-            f"{type(owner).__name__}: expected a pickle of format {FORMAT}, got {state['format']}. "
-            "Upgrade nbreplay to read it"
+            f"{type(owner).__name__}: expected a pickle of format {FORMAT} at most, got "
+            f"{state['format']}. Upgrade nbreplay to read it"
         )
     vars(owner).update(state["attributes"])

@@ -16,15 +16,24 @@ from nbreplay.kernels._shared_steps import ITEM, LINK, Holdings
 MAX_HOLDS = 2**30  # So that holds and steps have int32 numbers.
 
 _LONGEST_ID = 8 * WORDS - 1  # The last byte holds the length. A longer id is known by its digest.
-# Items' runs of holds are reused only at the same length, which is all that DreamerV3 has. Rounding
-# longer ones up to this many bits keeps the spare runs bounded where lengths vary.
-_LENGTH_BITS = 7
+# A run of holds is reused only at its own length, so lengths are rounded up to this many bits.
+_LENGTH_BITS = 4
 
 
 def _padded(step_id: bytes) -> bytes:
     if len(step_id) > _LONGEST_ID:
         return hashlib.blake2b(step_id, digest_size=_LONGEST_ID).digest() + b"\xff"
     return step_id.ljust(_LONGEST_ID, b"\0") + len(step_id).to_bytes()
+
+
+def _bytes_of(step_id: Any) -> bytes:
+    if isinstance(step_id, bytes):
+        return step_id
+    row = as_array(step_id, "stepids")
+    if row.ndim != 1 or row.dtype != np.uint8:
+        got = f"{row.dtype} of shape {row.shape}"
+        raise TypeError(f"stepids: expected each to be bytes or a row of uint8, got {got}")
+    return row.tobytes()
 
 
 def step_ids(stepids: Any) -> np.ndarray:
@@ -40,9 +49,8 @@ def step_ids(stepids: Any) -> np.ndarray:
         padded[:, :width], padded[:, -1] = rows, width
         return padded.view(np.uint64)
     if isinstance(stepids, Sequence) and not isinstance(stepids, bytes | str):
-        ids = [i.tobytes() if isinstance(i, np.ndarray) else i for i in stepids]
-        if all(isinstance(i, bytes) for i in ids):
-            return np.frombuffer(bytearray().join(map(_padded, ids)), np.uint64).reshape(-1, WORDS)
+        joined = bytearray().join(_padded(_bytes_of(step_id)) for step_id in stepids)
+        return np.frombuffer(joined, np.uint64).reshape(-1, WORDS)
     raise TypeError(
         f"stepids: expected a sequence of bytes or a uint8 array, got {reprlib.repr(stepids)}"
     )

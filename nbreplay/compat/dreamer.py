@@ -6,12 +6,13 @@ Setting a key again replaces it. All are safe under threads.
 
 import bisect
 import collections
+import copy
 import itertools
 import math
 import reprlib
 import threading
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -34,6 +35,16 @@ class _Locked:
     def __bool__(self) -> bool:
         """DreamerV3's `Replay` swaps a falsy selector for a uniform one."""
         return True
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = object.__new__(type(self))
+        with self._lock:
+            memo[id(self)], memo[id(self._lock)] = twin, threading.Lock()
+            vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"a {type(self).__name__} cannot be pickled; copy.deepcopy works")
 
 
 class Fifo(_Locked):
@@ -67,7 +78,7 @@ class Fifo(_Locked):
 class Uniform(_Locked):
     """Draws every key alike."""
 
-    def __init__(self, seed: int | None = 0) -> None:
+    def __init__(self, seed: Any = 0) -> None:
         super().__init__()
         self._keys = Keys(seeded(seed, "Uniform"))
 
@@ -94,7 +105,7 @@ class Recency(_Locked):
     With fewer keys than `uprobs` has entries, ages are scaled down to fit.
     """
 
-    def __init__(self, uprobs: Any, seed: int | None = 0) -> None:
+    def __init__(self, uprobs: Any, seed: Any = 0) -> None:
         super().__init__()
         masses = age_masses("uprobs", uprobs)
         self._rng, self._age_count = seeded(seed, "Recency"), len(masses)
@@ -158,7 +169,7 @@ class SampleTree(_Locked):
     `branching` has no effect.
     """
 
-    def __init__(self, branching: int = 16, seed: int | None = 0) -> None:
+    def __init__(self, branching: int = 16, seed: Any = 0) -> None:
         super().__init__()
         options.whole("branching", branching, 2)
         self._keys = WeighedKeys(seeded(seed, "SampleTree"))
@@ -205,6 +216,11 @@ class Prioritized(_Locked):
         branching: Has no effect.
     """
 
+    # Read-only, as stored masses depend on them.
+    exponent = property(lambda self: self._exponent)
+    initial = property(lambda self: self._initial)
+    maxfrac = property(lambda self: self._maxfrac)
+
     def __init__(
         self,
         exponent: float = 1.0,
@@ -212,17 +228,19 @@ class Prioritized(_Locked):
         zero_on_sample: bool = False,
         maxfrac: float = 0.0,
         branching: int = 16,
-        seed: int | None = 0,
+        seed: Any = 0,
     ) -> None:
         super().__init__()
         options.whole("branching", branching, 2)
         self._exponent = options.real("exponent", exponent)
         # A YAML file gives "inf" as text.
         initial = math.inf if isinstance(initial, str) and initial == "inf" else initial
-        priorities = np.array([options.real("initial", initial, math.inf), 0.0])
+        self._initial = options.real("initial", initial, math.inf)
+        self._maxfrac = options.real("maxfrac", maxfrac, 1.0)
+        priorities = np.array([self._initial, 0.0])
         initial_mass, self._drawn_mass = masses_of("initial", priorities, self._exponent).tolist()
-        self._zero_on_sample = bool(zero_on_sample)
-        self._steps = SharedSteps(initial_mass, options.real("maxfrac", maxfrac, 1.0))
+        self.zero_on_sample = bool(zero_on_sample)
+        self._steps = SharedSteps(initial_mass, self._maxfrac)
         self._keys = WeighedKeys(seeded(seed, "Prioritized"))
 
     def __len__(self) -> int:
@@ -231,7 +249,7 @@ class Prioritized(_Locked):
     def __call__(self) -> Any:
         with self._lock:
             item = self._keys.draw()
-            if self._zero_on_sample:
+            if self.zero_on_sample:
                 self._steps.set_item(self._keys.tree, item, self._drawn_mass)
             return self._keys.listed[item]
 
@@ -241,7 +259,7 @@ class Prioritized(_Locked):
         with self._lock:
             keys, steps = self._keys, self._steps
             if (item := keys.numbers.get(key)) is None:
-                keys.make_room()
+                keys.make_room()  # If that fails, no step must have a holder without a leaf.
                 keys.insert(key, steps.hold(len(keys.listed), ids))
             else:  # The steps that it keeps must keep their priorities.
                 old = steps.run_of(item)
@@ -274,7 +292,7 @@ class Mixture(_Locked):
     """
 
     def __init__(
-        self, selectors: Mapping[str, Any], fractions: Mapping[str, float], seed: int | None = 0
+        self, selectors: Mapping[str, Any], fractions: Mapping[str, float], seed: Any = 0
     ) -> None:
         super().__init__()
         for name, given in (("selectors", selectors), ("fractions", fractions)):
@@ -296,9 +314,10 @@ class Mixture(_Locked):
         distinct = {id(part): part for part in self._parts}.values()
         self._listeners = sorted(distinct, key=lambda part: not hasattr(part, "prioritize"))
         self._rng = seeded(seed, "Mixture")
+        self._keys: set[Hashable] = set()
 
     def __len__(self) -> int:
-        return len(self._listeners[-1])
+        return len(self._keys)
 
     def __call__(self) -> Any:
         with self._lock:
@@ -307,20 +326,22 @@ class Mixture(_Locked):
 
     def __setitem__(self, key: Hashable, stepids: Any) -> None:
         with self._lock:
-            count = len(self._listeners[0])
+            is_new = key not in self._keys
             for number, part in enumerate(self._listeners):
                 try:
                     part[key] = stepids
                 except BaseException:
-                    if len(self._listeners[0]) > count:
+                    if is_new:
                         for earlier in self._listeners[:number]:
                             del earlier[key]
                     raise
+            self._keys.add(key)
 
     def __delitem__(self, key: Hashable) -> None:
         with self._lock:
             for part in self._listeners:
                 del part[key]
+            self._keys.discard(key)
 
     def prioritize(self, stepids: Any, priorities: Any) -> None:
         with self._lock:
@@ -330,6 +351,6 @@ class Mixture(_Locked):
 
 
 def _check_selector(name: str, selector: Any) -> None:
-    needed = "__call__", "__len__", "__setitem__", "__delitem__"
+    needed = "__call__", "__setitem__", "__delitem__"
     if isinstance(selector, type) or not all(hasattr(selector, method) for method in needed):
-        raise TypeError(f"{name}: expected a selector such as Uniform(), got {selector!r}")
+        raise TypeError(f"{name}: expected an object with {needed}, got {selector!r}")

@@ -4,6 +4,7 @@ import math
 import operator
 import reprlib
 import sys
+import threading
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ _BYTES_A_SLOT = 18
 
 
 class _SlotError(IndexError, ValueError):
-    """The original raises the first, and the rest of nbreplay the second."""
+    """The original raises the first past `maxlen`, and the rest of nbreplay the second."""
 
 
 def _power(base: float, exponent: float) -> float:
@@ -50,7 +51,7 @@ class SumTree:
         alpha: float = 0.6,
         beta: float = 0.4,
         beta_anneal: float = 0.0,
-        seed: int | None = None,
+        seed: Any = None,
     ) -> None:
         self.maxlen = options.whole("maxlen", maxlen, 1, MAX_CAPACITY)
         self.alpha, self.beta = options.real("alpha", alpha), options.real("beta", beta)
@@ -62,6 +63,7 @@ class SumTree:
         self.leaves: list[Any] = [None] * self.maxlen
         self._tree, self._rng = kernels.make_tree(self.maxlen), seeded(seed, "SumTree")
         self._length = self._oldest = 0
+        self._lock = threading.RLock()
 
     def __len__(self) -> int:
         return self._length
@@ -76,24 +78,26 @@ class SumTree:
 
     def append(self, element: Any) -> int:
         """Stores `element` over the oldest, at `max_prio`, and returns its slot."""
-        slot, capacity = self._oldest, len(leaves_of(self._tree))
-        mass = self._mass_of("max_prio", one_number("max_prio", self.max_prio))
-        self.leaves[slot] = element
-        set_leaf(self._tree, slot, mass)
-        self._oldest, self._length = (slot + 1) % capacity, max(self._length, slot + 1)
-        return slot
+        with self._lock:
+            slot, capacity = self._oldest, len(leaves_of(self._tree))
+            self._mass_of("max_prio", one_number("max_prio", self.max_prio))
+            self.leaves[slot] = element
+            self._oldest, self._length = (slot + 1) % capacity, max(self._length, slot + 1)
+            self.update_prio(self.max_prio, slot, return_w=False)
+            return slot
 
     def sample(self, k: int) -> tuple[list[Any], list[int]]:
         """The elements and slots of one draw from each of `k` equal slices of the mass."""
         if (k := options.whole("k", k, 0)) > self._length:
             raise EmptyBufferError(f"k: expected at most the {self._length} elements held, got {k}")
         found = np.empty(k, np.int64)
-        draw_from_slices(self._tree, self._rng, np.empty(k), found)
-        slots = found.tolist()
-        if k < 2:
-            return [self.leaves[slot] for slot in slots], slots
-        # One call into C lets the elements' cache misses overlap.
-        return list(operator.itemgetter(*slots)(self.leaves)), slots
+        with self._lock:
+            draw_from_slices(self._tree, self._rng, np.empty(k), found)
+            slots = found.tolist()
+            if k < 2:
+                return [self.leaves[slot] for slot in slots], slots
+            # One call into C lets the elements' cache misses overlap.
+            return list(operator.itemgetter(*slots)(self.leaves)), slots
 
     def update_prio(self, prio: float, idx: int, return_w: bool = True) -> float | None:
         """Sets a slot's priority. Returns (len * P) ** -beta, for its share P before the call."""
@@ -103,10 +107,12 @@ class SumTree:
             raise TypeError(f"idx: expected a whole number, got {reprlib.repr(idx)}") from None
         if not 0 <= slot < self._length:
             raise _SlotError(f"idx: expected a slot below the length, {self._length}, got {slot}")
-        prio, before = one_number("prio", prio), float(self._tree[LEAVES + slot])
-        total = float(set_leaf(self._tree, slot, self._mass_of("prio", prio)))
-        self.max_prio = max(self.max_prio, prio)
-        return _power(total / (self._length * before), self.beta) if return_w else None
+        prio, beta = one_number("prio", prio), one_number("beta", self.beta) if return_w else 0.0
+        with self._lock:
+            mass, largest = self._mass_of("prio", prio), max(self.max_prio, prio)
+            before, self.max_prio = self._tree.item(LEAVES + slot), largest
+            total = float(set_leaf(self._tree, slot, mass))
+            return _power(total / (self._length * before), beta) if return_w else None
 
     def step_beta(self) -> None:
         self.beta += self.beta_anneal
@@ -122,14 +128,19 @@ class SumTree:
         return "\n".join(map(str, lines))
 
     def __getstate__(self) -> dict[str, Any]:
-        private = "_tree", "_rng", "_length", "_oldest"
-        masses = leaves_of(self._tree)[: self._length]
-        return _pickles.packed(
-            self, private, masses=masses, oldest=self._oldest, rng=int(self._rng[0])
-        )
+        with self._lock:
+            return _pickles.packed(
+                self,
+                ("leaves", "_tree", "_rng", "_length", "_oldest", "_lock"),
+                elements=list(self.leaves),
+                masses=leaves_of(self._tree)[: self._length].copy(),
+                oldest=self._oldest,
+                rng=int(self._rng[0]),
+            )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _pickles.unpack_attributes(self, state)
+        self.leaves, self._lock = state["elements"], threading.RLock()
         self._tree = tree_of(state["masses"], len(self.leaves))
         self._length, self._oldest = len(state["masses"]), state["oldest"] % len(self.leaves)
         self._rng = np.array([state["rng"]], np.uint64)

@@ -1,7 +1,5 @@
-import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,15 +9,6 @@ from helpers import column
 from nbreplay import kernels
 
 PATIENCE = 120  # Seconds after which a test counts as hung.
-
-
-@pytest.fixture
-def threads():
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    with ThreadPoolExecutor(4) as pool:
-        yield pool
-    sys.setswitchinterval(interval)
 
 
 @pytest.mark.parametrize("width", [3, 100_000], ids=["holding the GIL", "releasing it"])

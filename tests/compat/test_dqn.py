@@ -176,10 +176,39 @@ def test_a_bad_add_changes_nothing(name, value):
     assert_same(memory.actions, twin.actions)
 
 
-def test_a_single_continuous_action_may_be_a_number():
-    memory = make(groups=1)
-    memory.add(0.5, 0, np.ones((2, 3)), 1)
-    assert (memory.actions[0].tolist(), memory.terminals[0]) == ([0.5], True)
+def test_axes_of_length_one_and_a_resets_single_action_are_taken():
+    memory = make(groups=2, screen_height=1)
+    memory.add(0, np.array([1.5]), [1, 2, 3], 1)
+    memory.add([[0.5, 1]], 0, np.ones((1, 3, 1)), False)
+    assert memory.actions[:2].tolist() == [[0, 0], [0.5, 1]]
+    assert (memory.rewards[0], memory.terminals[0]) == (1.5, True)
+    assert memory.history_buffer[0].tolist() == [[[1, 2, 3]], [[1, 1, 1]]]
+
+
+def test_a_callers_own_batches_and_settings():
+    memory = filled(6)
+    memory.prestates[0], memory.poststates[0] = memory.get_state(2), memory.get_state(3)
+    memory.minibatch_random, memory.batch_size = False, 2
+    memory.rewards *= 4
+    assert memory.get_minibatch()[2].tolist() == [10, 8]
+    assert (memory.prestates[0, -1, 0, 0], memory.poststates[0, -1, 0, 0]) == (2, 3)
+    with pytest.raises(AttributeError):
+        memory.history_length = 3
+
+
+@pytest.mark.compiled
+def test_no_transition_is_torn_under_threads(threads):
+    memory = filled(6, dtype=np.int32)
+
+    def write():
+        for t in range(6, 4000):
+            memory.add(0, t / 2, np.full((2, 3), t), False)
+
+    writer = threads.submit(write)
+    while not writer.done():
+        _, _, rewards, poststates, _ = memory.get_minibatch()
+        assert (poststates[:, :, 0, 0] == 2 * rewards[:, None] + [-1, 0]).all()
+    writer.result()
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
+import copy
 import math
-import sys
+import pickle
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -96,10 +96,39 @@ def test_the_seed_fixes_the_draws(make):
     assert draws(one, 30) == draws(other, 30)
 
 
+@each_selector
+def test_a_deep_copy_goes_on_by_itself(make):
+    selector = make()
+    for key in range(20):
+        selector[key] = ids(key)
+    twin = copy.deepcopy(selector)
+    assert draws(twin, 30) == draws(selector, 30)
+    del twin[0]
+    assert (len(twin), len(selector)) == (19, 20)
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        pickle.dumps(selector)
+
+
+def test_a_seed_is_whatever_numpy_takes():
+    selectors = [dreamer.Uniform(seed) for seed in ([1, 2], np.random.default_rng([1, 2]), [1, 3])]
+    for key in range(50):
+        for selector in selectors:
+            selector[key] = None
+    first, second, third = (draws(selector, 9) for selector in selectors)
+    assert first == second != third
+
+
+def test_a_setting_that_masses_depend_on_cannot_be_assigned():
+    selector = dreamer.Prioritized(0.5, 2, maxfrac=0.25)
+    assert (selector.exponent, selector.initial, selector.maxfrac) == (0.5, 2, 0.25)
+    with pytest.raises(AttributeError):
+        selector.exponent = 1
+
+
 @pytest.mark.compiled
 @each_selector
-def test_threads_that_insert_delete_and_draw(make):
-    selector, done, interval = make(), threading.Event(), sys.getswitchinterval()
+def test_threads_that_insert_delete_and_draw(make, threads):
+    selector, done = make(), threading.Event()
     selector["stays"] = ids(0)
 
     def write(name):
@@ -114,15 +143,12 @@ def test_threads_that_insert_delete_and_draw(make):
             if hasattr(selector, "prioritize") and key != "stays":
                 selector.prioritize(ids(key[1]), [2.0])
 
-    sys.setswitchinterval(1e-5)
-    with ThreadPoolExecutor(3) as threads:
-        reader = threads.submit(read)
-        try:
-            list(threads.map(write, "ab"))
-        finally:
-            done.set()
-            sys.setswitchinterval(interval)
-        reader.result()
+    reader = threads.submit(read)
+    try:
+        list(threads.map(write, "ab"))
+    finally:
+        done.set()
+    reader.result()
     assert len(selector) == 201
     assert all(key == "stays" or key[1] >= 1400 for key in draws(selector, 200))
 
@@ -280,6 +306,8 @@ def test_the_largest_of_infinite_steps_is_infinite(initial):
         (None, [5], "stepids: .*got None"),
         (ids(0)[0], [5], "stepids: "),
         ([0], [5], "stepids: "),
+        (list(as_rows(ids(0)).astype(int)), [5], "stepids: .*int64"),
+        ([as_rows(ids(0, 1))], [5], r"stepids: .*shape \(2, 20\)"),
         (as_rows(ids(0))[None], [[5]], r"stepids: .*shape \(1, 1, 20\)"),
     ],
 )

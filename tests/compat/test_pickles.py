@@ -45,7 +45,9 @@ each_kind = pytest.mark.parametrize(
 
 
 @each_kind
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda made: pickle.loads(pickle.dumps(made))])
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda made: pickle.loads(pickle.dumps(made))]
+)
 def test_a_copy_goes_on_as_the_original_does(make, use, clone):
     original = make()
     assert use(clone(original)) == use(original)
@@ -61,6 +63,6 @@ def test_every_format_still_loads(make, use, version):
 @each_kind
 def test_a_newer_format_is_refused(make, use):
     made = make()
-    with pytest.raises(ValueError, match="format 1, got 2"):
+    with pytest.raises(ValueError, match="format 1 at most, got 2"):
         made.__setstate__(made.__getstate__() | {"format": 2})
     assert use(made) == use(make())

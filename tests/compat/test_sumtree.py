@@ -85,6 +85,22 @@ def test_without_a_seed_it_follows_random():
     assert run(0) == run(0) != run(1)
 
 
+def test_appends_from_several_threads_lose_nothing(threads):
+    tree = SumTree(4000)
+    list(threads.map(lambda first: list(map(tree.append, range(first, 4000, 4))), range(4)))
+    assert sorted(tree.leaves) == list(range(4000))
+
+
+def test_append_goes_through_a_subclasses_update_prio():
+    class Capped(SumTree):
+        def update_prio(self, prio, idx, return_w=True):
+            return super().update_prio(min(prio, 0.5), idx, return_w)
+
+    tree = Capped(2, alpha=1)
+    tree.append("a")
+    assert "[0.5000001]" in str(tree)
+
+
 def test_str_shows_the_levels_and_then_the_elements():
     lines = str(with_priorities([1] * 9, alpha=0)).splitlines()
     assert lines[:5] == ["SumTree:9", "[9.]", "[8. 1.]", str(np.ones(9)), "Leaves"]

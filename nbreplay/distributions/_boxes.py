@@ -1,0 +1,130 @@
+"""The Box parts of a space, and the way between their members and their variates."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nbreplay.distributions._arrays import DOUBLE, SINGLE
+from nbreplay.distributions._choices import as_batch
+from nbreplay.kernels._dist_arguments import as_floats
+from nbreplay.kernels._dist_work import (
+    FACTOR,
+    FINITE,
+    FIXED,
+    MAX_LOGVAR,
+    MAX_SCALE,
+    NORMAL,
+    NOT_NAN,
+    SQUASHED,
+)
+
+Range = tuple[float, float]
+_EXACT_IN_FLOAT32 = 2**24
+
+
+def _within(limits: Range, most: float) -> Range:
+    """Lets an infinite limit mean "none", while exp of it stays finite."""
+    return min(max(limits[0], -most), most), min(max(limits[1], -most), most)
+
+
+class BoxPart:
+    """What both kinds share. `low` and `high` are the box once it is cut, as float64."""
+
+    rules = (("mu", FINITE), ("logvar", NOT_NAN))
+
+    def __init__(self, space: Any, hyperparams: dict[str, Range], cuts_finite: bool) -> None:
+        self.shape: tuple[int, ...] = space.shape
+        self.hyperparams = hyperparams
+        self.clip_logvar = _within(hyperparams["clip_logvar"], MAX_LOGVAR)
+        self._dtype, self._bounds = space.dtype, (space.low.copy(), space.high.copy())
+        self.low, self.high = self._cut(space, cuts_finite)
+        if space.dtype.kind == "f":
+            is_narrow = space.dtype.itemsize <= SINGLE.itemsize
+        else:
+            is_narrow = (np.maximum(-self.low, self.high) <= _EXACT_IN_FLOAT32).all()
+        self._variate_dtype = SINGLE if is_narrow else DOUBLE
+
+    def _cut(self, space: Any, cuts_finite: bool) -> tuple[np.ndarray, np.ndarray]:
+        least, most = _within(self.hyperparams["clip_box"], MAX_SCALE)
+        if space.dtype.kind != "f":
+            least, most = np.ceil(least), np.floor(most)
+        low, high = space.low.astype(DOUBLE), space.high.astype(DOUBLE)
+        cuts_low = cuts_finite | ~space.bounded_below | (low < -MAX_SCALE)
+        cuts_high = cuts_finite | ~space.bounded_above | (high > MAX_SCALE)
+        is_fixed = (low == high) & (np.abs(low) <= MAX_SCALE)
+        cut_low = np.where(cuts_low & ~is_fixed, np.maximum(low, least), low)
+        cut_high = np.where(cuts_high & ~is_fixed, np.minimum(high, most), high)
+        if (is_lost := (cut_low >= cut_high) & ~is_fixed).any():
+            raise ValueError(
+                f"clip_box: expected a range that overlaps the box's {low[is_lost][0]} to "
+                f"{high[is_lost][0]}, got {self.hyperparams['clip_box']}"
+            )
+        return cut_low, cut_high
+
+    def factors(self, location: int, variate: int) -> np.ndarray:
+        factors = np.zeros(math.prod(self.shape), FACTOR)
+        dimensions = np.arange(len(factors))
+        factors["kind"], factors["variate"] = NORMAL, variate + dimensions
+        factors["location"] = location + dimensions
+        factors["logvar"] = location + len(factors) + dimensions
+        factors["least_logvar"], factors["most_logvar"] = self.clip_logvar
+        factors["low"], factors["high"] = self.low.ravel(), self.high.ravel()
+        return factors
+
+    def _points(self, members: Any, label: str) -> np.ndarray:
+        """The nearest points of the cut box, as a batch of float64."""
+        points = as_batch(as_floats(members, label), self.shape, label).astype(DOUBLE)
+        if np.isnan(points).any():
+            raise ValueError(f"{label}: expected numbers that are not NaN, got NaN")
+        return np.clip(points, self.low, self.high)
+
+    def _members(self, points: np.ndarray) -> np.ndarray:
+        """The nearest members of the space."""
+        points = np.minimum(np.maximum(points, self.low), self.high)
+        if self._dtype.kind == "f":
+            largest = min(float(np.finfo(self._dtype).max), MAX_SCALE)
+            points = np.minimum(np.maximum(points, -largest), largest)
+        else:
+            points = np.rint(points)
+        if self._dtype.kind in "iu":  # As a float, the largest 64-bit integer is out of range.
+            points = np.minimum(points, np.nextafter(float(np.iinfo(self._dtype).max + 1), 0))
+        return np.minimum(np.maximum(points.astype(self._dtype), self._bounds[0]), self._bounds[1])
+
+
+class Normal(BoxPart):
+    """Variates are unbounded, and a sigmoid takes them into the box."""
+
+    def __init__(self, space: Any, hyperparams: dict[str, Range]) -> None:
+        super().__init__(space, hyperparams, cuts_finite=True)
+        self._clip_reals = _within(hyperparams["clip_reals"], MAX_LOGVAR)
+
+    def to_variates(self, members: Any, label: str) -> np.ndarray:
+        points = self._points(members, label)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            reals = np.log(points - self.low) - np.log(self.high - points)
+        reals = np.where(self.low == self.high, 0.0, reals)
+        return np.clip(reals, *self._clip_reals).astype(self._variate_dtype)
+
+    def to_members(self, variates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        least, most = self._clip_reals
+        reals = np.minimum(np.maximum(variates.astype(DOUBLE), least), most)
+        return self._members(self.low + (self.high - self.low) / (1 + np.exp(-reals)))
+
+
+class Squashed(BoxPart):
+    """Variates are points of the box."""
+
+    def __init__(self, space: Any, hyperparams: dict[str, Range]) -> None:
+        super().__init__(space, hyperparams, cuts_finite=False)
+
+    def factors(self, location: int, variate: int) -> np.ndarray:
+        factors = super().factors(location, variate)
+        factors["kind"] = np.where(self.low == self.high, FIXED, SQUASHED).ravel()
+        return factors
+
+    def to_variates(self, members: Any, label: str) -> np.ndarray:
+        return self._points(members, label).astype(self._variate_dtype)
+
+    def to_members(self, variates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self._members(variates.astype(DOUBLE))

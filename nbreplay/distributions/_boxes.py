@@ -28,6 +28,14 @@ def _within(limits: Range, most: float) -> Range:
     return min(max(limits[0], -most), most), min(max(limits[1], -most), most)
 
 
+def _largest_castable(dtype: np.dtype) -> float:
+    """A limit on floats that are cast to `dtype`, beside the bounds of the box."""
+    if dtype.kind == "f":
+        return min(float(np.finfo(dtype).max), MAX_SCALE)
+    # As a float, the largest 64-bit integer rounds up and out of range.
+    return math.nextafter(np.iinfo(dtype).max, 0) if dtype.itemsize == 8 else math.inf
+
+
 class BoxPart:
     """What both kinds share. `low` and `high` are the box once it is cut, as float64."""
 
@@ -39,6 +47,8 @@ class BoxPart:
         self.clip_logvar = _within(hyperparams["clip_logvar"], MAX_LOGVAR)
         self._dtype, self._bounds = space.dtype, (space.low.copy(), space.high.copy())
         self.low, self.high = self._cut(space, cuts_finite)
+        largest = _largest_castable(space.dtype)
+        self._castable = np.maximum(self.low, -largest), np.minimum(self.high, largest)
         if space.dtype.kind == "f":
             is_narrow = space.dtype.itemsize <= SINGLE.itemsize
         else:
@@ -81,14 +91,8 @@ class BoxPart:
 
     def _members(self, points: np.ndarray) -> np.ndarray:
         """The nearest members of the space."""
-        points = np.minimum(np.maximum(points, self.low), self.high)
-        if self._dtype.kind == "f":
-            largest = min(float(np.finfo(self._dtype).max), MAX_SCALE)
-            points = np.minimum(np.maximum(points, -largest), largest)
-        else:
-            points = np.rint(points)
-        if self._dtype.kind in "iu":  # As a float, the largest 64-bit integer is out of range.
-            points = np.minimum(points, np.nextafter(float(np.iinfo(self._dtype).max + 1), 0))
+        points = np.minimum(np.maximum(points, self._castable[0]), self._castable[1])
+        points = points if self._dtype.kind == "f" else np.rint(points)
         return np.minimum(np.maximum(points.astype(self._dtype), self._bounds[0]), self._bounds[1])
 
 

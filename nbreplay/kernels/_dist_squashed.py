@@ -7,7 +7,7 @@ import numpy as np
 
 from nbreplay.kernels._dist_math import exp, log
 from nbreplay.kernels._dist_normal import clipped
-from nbreplay.kernels._dist_work import OTHER, PARAMS, RESULT, rows
+from nbreplay.kernels._dist_work import MAX_SCALE, OTHER, PARAMS, RESULT, rows
 from nbreplay.kernels._jit import helper, inline
 
 _FLOAT32_STEP = 2.0**-23
@@ -94,7 +94,8 @@ def add_entropy(factor: Any, work: np.ndarray, total: np.ndarray) -> None:
     log_twice_width = math.log(2.0 * (factor.high - factor.low))
     for b in range(len(total)):
         spread = clipped(logvar[b], factor.least_logvar, factor.most_logvar)
-        total[b] += log_twice_width - 2.0 * _expectations(mu[b], spread)[0]
+        # Kept finite, as an infinite divergence may be in the total already.
+        total[b] += log_twice_width - 2.0 * min(_expectations(mu[b], spread)[0], MAX_SCALE)
 
 
 @helper

@@ -1,4 +1,4 @@
-"""A small Q-network and its optimizer, in plain numpy."""
+"""Small networks and their optimizer, in plain numpy."""
 
 import itertools
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 
-class QNetwork:
-    """A perceptron with ReLUs between its layers, and one output for each action."""
+class Perceptron:
+    """Linear layers with ReLUs between them."""
 
     def __init__(self, sizes: Sequence[int], rng: np.random.Generator) -> None:
         self.weights = [
@@ -21,7 +21,6 @@ class QNetwork:
         return self.weights + self.biases
 
     def __call__(self, obs: np.ndarray) -> np.ndarray:
-        """Q(obs, a) for each action a, on the last axis."""
         return self._activations(obs)[-1]
 
     def _activations(self, obs: np.ndarray) -> list[np.ndarray]:
@@ -29,6 +28,24 @@ class QNetwork:
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
             activations.append(np.maximum(activations[-1] @ weight + bias, 0))
         return [*activations, activations[-1] @ self.weights[-1] + self.biases[-1]]
+
+    def backward(self, obs: np.ndarray, upstream: np.ndarray) -> list[np.ndarray]:
+        """The gradients of a loss by `parameters`, given its gradient by the outputs."""
+        return self._backward(self._activations(obs)[:-1], upstream)
+
+    def _backward(self, inputs: list[np.ndarray], upstream: np.ndarray) -> list[np.ndarray]:
+        of_weights: list[np.ndarray] = []
+        of_biases: list[np.ndarray] = []
+        for layer in reversed(range(len(inputs))):
+            of_weights.insert(0, inputs[layer].T @ upstream)
+            of_biases.insert(0, upstream.sum(axis=0))
+            if layer:
+                upstream = (upstream @ self.weights[layer].T) * (inputs[layer] > 0)
+        return of_weights + of_biases
+
+
+class QNetwork(Perceptron):
+    """Its outputs are Q(obs, a) for each action a."""
 
     def gradients(
         self, obs: np.ndarray, action: np.ndarray, target: np.ndarray, weight: np.ndarray
@@ -39,14 +56,7 @@ class QNetwork:
         error = q[taken] - target
         upstream = np.zeros_like(q)
         upstream[taken] = weight * error / len(q)
-        of_weights: list[np.ndarray] = []
-        of_biases: list[np.ndarray] = []
-        for layer in reversed(range(len(inputs))):
-            of_weights.insert(0, inputs[layer].T @ upstream)
-            of_biases.insert(0, upstream.sum(axis=0))
-            if layer:
-                upstream = (upstream @ self.weights[layer].T) * (inputs[layer] > 0)
-        return of_weights + of_biases, error
+        return self._backward(inputs, upstream), error
 
 
 class Adam:

@@ -11,6 +11,7 @@ from unittest import mock
 from asv_bench.peers import (
     atari,
     control,
+    distributions,
     draws,
     drop_ins,
     hindsight,
@@ -72,6 +73,7 @@ def measure_all(turns: int) -> dict[str, Any]:
             **with_both_mallocs(world_model, WORLD_MODEL_ROWS),
             **group(hindsight, CONTROL_ROWS),
             **group(hindsight, FEW_ROWS),
+            **group(distributions, 0),
             **with_both_mallocs(drop_ins, CONTROL_ROWS),
         },
         "growth": run(own.growth, CONTROL_ROWS) | run(own.growth_of_draws, CONTROL_ROWS),

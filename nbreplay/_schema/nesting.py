@@ -106,6 +106,10 @@ def _refuse_names(expected: dict[str, Nest], given: Mapping[Any, Any], path: Pat
     raise ValueError(f"{label_of(path)}: {'; '.join(faults)}. Expected {list(expected)}")
 
 
+def _holds_dict(nest: Nest) -> bool:
+    return type(nest) is dict or (type(nest) is tuple and any(map(_holds_dict, nest)))
+
+
 def _collect(nest: Nest, value: Any, path: Path, found: list[Any]) -> None:
     if type(nest) is dict:
         if type(value) is not dict and not isinstance(value, Mapping):
@@ -115,7 +119,8 @@ def _collect(nest: Nest, value: Any, path: Path, found: list[Any]) -> None:
             _refuse_names(nest, value, path)
         children: Any = nest.items()
     else:
-        if not isinstance(value, tuple):  # A list may be of steps, which would be transposed.
+        # A list may be of steps, which would be transposed, unless a dict below shows its depth.
+        if not (isinstance(value, tuple) or (isinstance(value, list) and _holds_dict(nest))):
             got = type(value).__name__
             raise TypeError(f"{label_of(path)}: expected a tuple of {len(nest)}, got {got}")
         if len(value) != len(nest):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nbreplay.kernels._jit import inline
-from nbreplay.kernels._power import _exp2, _log2
+from nbreplay.kernels._power import exp2, log2
 from nbreplay.kernels._rng import fraction
 
 _LOG_2, _LOG2_E = math.log(2), 1 / math.log(2)
@@ -16,13 +16,13 @@ _SINE_SERIES = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(10, -1
 
 @inline
 def exp(value: float) -> float:
-    return _exp2(value * _LOG2_E)
+    return exp2(value * _LOG2_E)
 
 
 @inline
 def log(value: float) -> float:
     """Of a positive, finite number."""
-    return _log2(value) * _LOG_2
+    return log2(value) * _LOG_2
 
 
 @inline

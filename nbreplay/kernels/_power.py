@@ -25,7 +25,7 @@ def _two_to(whole: np.int64) -> float:
 
 
 @inline
-def _log2(value: float) -> float:
+def log2(value: float) -> float:
     is_subnormal = value < _SMALLEST_NORMAL
     bits = np.float64(value * (2.0**_SUBNORMAL_SHIFT if is_subnormal else 1.0)).view(np.int64)
     whole = (bits - _ROOT_HALF_BITS) >> _FRACTION_BITS
@@ -38,7 +38,7 @@ def _log2(value: float) -> float:
 
 
 @inline
-def _exp2(value: float) -> float:
+def exp2(value: float) -> float:
     value = _BEYOND_RANGE if value > _BEYOND_RANGE else value
     value = -_BEYOND_RANGE if value < -_BEYOND_RANGE else value
     nearest = np.floor(value + 0.5)
@@ -52,6 +52,6 @@ def _exp2(value: float) -> float:
 @inline
 def power(base: float, exponent: float) -> float:
     """Neither may be negative. Exponents of 0 and 1, and bases of 0 and 1, are exact."""
-    result = _exp2(exponent * _log2(base))
+    result = exp2(exponent * log2(base))
     result = 0.0 if (base == 0.0) & (exponent != 0.0) else result
     return base if exponent == 1.0 else result

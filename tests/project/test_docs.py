@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 import nbreplay as nr
+from nbreplay import distributions
+from nbreplay.compat import dqn, dreamer, sumtree
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -32,6 +34,9 @@ def test_links_lead_somewhere(page):
 def test_every_public_name_is_documented():
     code = " ".join(re.findall(r"`([^`\n]+)`", "\n".join(PAGES.values())))
     names = {*nr.__all__, *nr.kernels.__all__, *vars(nr.ReplayBuffer)}
+    for module in (distributions, distributions.kernels, dqn, dreamer, sumtree):
+        names |= set(module.__all__)
+    names |= {*dir(distributions.ProbaDist), *dir(dqn.ReplayMemory), *dir(sumtree.SumTree)}
     kinds = filter(dataclasses.is_dataclass, vars(nr).values())
     names |= {field.name for kind in kinds for field in dataclasses.fields(kind)}
     assert {name for name in names if name[0] != "_"} <= set(re.findall(r"\w+", code))

@@ -167,3 +167,13 @@ def test_the_number_of_leaves_has_a_limit():
 def test_a_bad_field(shape, dtype):
     with pytest.raises((ValueError, TypeError), match=r"^(shape|dtype): expected"):
         nr.Field(shape, dtype)
+
+
+def test_a_list_stands_for_a_tuple_only_where_it_cannot_be_one_of_steps():
+    pair = ({"logit": nr.Field()}, {"logit": nr.Field()})
+    buffer = nr.ReplayBuffer(4, {"policy": (pair, pair)})
+    given = [[{"logit": 1}, {"logit": 2}], ({"logit": 3}, {"logit": 4})]
+    buffer.add(policy=given)
+    assert [part["logit"] for pair in buffer.get(0)["policy"] for part in pair] == [1, 2, 3, 4]
+    with pytest.raises(TypeError, match=r"policy\[0\]\[0\]: expected a dict"):
+        buffer.extend(policy=[given, given])

@@ -16,6 +16,7 @@ from nbreplay.kernels._dist_work import (
     MAX_SCALE,
     NORMAL,
     NOT_NAN,
+    SINGLE_EDGE,
     SQUASHED,
 )
 
@@ -125,6 +126,7 @@ class Squashed(BoxPart):
     def factors(self, location: int, variate: int) -> np.ndarray:
         factors = super().factors(location, variate)
         factors["kind"] = np.where(self.low == self.high, FIXED, SQUASHED).ravel()
+        factors["edge"] = SINGLE_EDGE
         return factors
 
     def to_variates(self, members: Any, label: str) -> np.ndarray:

@@ -9,7 +9,7 @@ from nbreplay._schema import options
 from nbreplay._schema.field import Field
 from nbreplay.distributions import _affine
 from nbreplay.distributions._arrays import DOUBLE, SINGLE, Arrays, Slot
-from nbreplay.distributions._boxes import Normal
+from nbreplay.distributions._boxes import Normal, Squashed
 from nbreplay.distributions._choices import Choice, Grid
 from nbreplay.distributions._nest import Nest, label_of
 from nbreplay.kernels import _dist_product as product
@@ -50,8 +50,9 @@ def _parameter_slots(part: Any) -> dict[str, Slot]:
 
 def _factors_of(parts: list[Any]) -> np.ndarray:
     tables, location, variate = [], 0, 0
-    for part in parts:
+    for number, part in enumerate(parts):
         tables.append(part.factors(location, variate))
+        tables[-1]["part"] = number
         location += len(part.rules) * math.prod(part.shape)
         variate += math.prod(part.shape)
     return np.concatenate(tables, dtype=FACTOR)
@@ -71,6 +72,7 @@ class Distribution:
         self._params = Arrays(Nest(parts.build(parts.tips), _parameter_slots))
         self._variates = Arrays(Nest(parts.build(Slot(part.shape, FINITE) for part in parts.tips)))
         self._factors = _factors_of(parts.tips)
+        self._has_edges = any(isinstance(part, Squashed) for part in parts.tips)
 
     def _loaded(
         self, params: Any, argument: str = "params", batch: int | None = None
@@ -83,11 +85,18 @@ class Distribution:
         arrays.load(flat, argument, batch, work, 0)
         return work, batch, flat.dtype, nodes
 
-    def _load_variates(self, X: Any, work: np.ndarray, batch: int) -> float:
-        """Returns how far inside a box a variate on its edge counts."""
-        flat, _ = self._variates.join(self._parts.nodes_of(X, "X"), "X", batch)
-        self._variates.load(flat, "X", batch, work, self._params.width)
-        return SINGLE_EDGE if flat.itemsize == 4 else DOUBLE_EDGE
+    def _load_variates(self, X: Any, work: np.ndarray, batch: int) -> np.ndarray:
+        """Returns the factors, each with the edge that suits the dtype of its own variates."""
+        arrays, nodes = self._variates, self._parts.nodes_of(X, "X")
+        flat, _ = arrays.join(nodes, "X", batch)
+        arrays.load(flat, "X", batch, work, self._params.width)
+        if flat.itemsize == 4 or not self._has_edges:
+            return self._factors
+        given = arrays.conform(nodes, "X", batch)
+        edges = np.array([SINGLE_EDGE if array.itemsize == 4 else DOUBLE_EDGE for array in given])
+        factors = self._factors.copy()
+        factors["edge"] = edges[factors["part"]]
+        return factors
 
     def _loaded_pair(self, p: Any, q: Any) -> tuple[np.ndarray, int, np.dtype]:
         arrays = self._params
@@ -147,7 +156,7 @@ class Distribution:
     def log_proba(self, params: Any, X: Any) -> np.ndarray:
         """The log-probability of each row of the variates, `(B,)`."""
         work, batch, dtype, _ = self._loaded(params)
-        product.log_proba(self._factors, work, batch, self._load_variates(X, work, batch))
+        product.log_proba(self._load_variates(X, work, batch), work, batch)
         return _totals(work, batch, dtype)
 
     def entropy(self, params: Any) -> np.ndarray:
@@ -172,7 +181,7 @@ class Distribution:
     def grad_log_proba(self, params: Any, X: Any) -> Any:
         """The gradient of each row's `log_proba` by that row's parameters, nested like them."""
         work, batch, dtype, nodes = self._loaded(params)
-        product.grad_log_proba(self._factors, work, batch, self._load_variates(X, work, batch))
+        product.grad_log_proba(self._load_variates(X, work, batch), work, batch)
         return self._params.result(work, batch, dtype, nodes)
 
     def grad_entropy(self, params: Any) -> Any:
@@ -182,9 +191,9 @@ class Distribution:
         return self._params.result(work, batch, dtype, nodes)
 
     def _log_proba_at_arg_max(self, X: Any, work: np.ndarray, batch: int) -> np.ndarray:
-        edge = self._load_variates(X, work, batch)
-        product.harden(self._factors, work, batch)
-        product.log_proba(self._factors, work, batch, edge)
+        factors = self._load_variates(X, work, batch)
+        product.harden(factors, work, batch)
+        product.log_proba(factors, work, batch)
         return _totals(work, batch, DOUBLE)
 
     def importance_ratio(self, params: Any, behaviour_params: Any, X: Any) -> np.ndarray:

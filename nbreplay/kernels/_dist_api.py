@@ -12,6 +12,7 @@ from nbreplay.kernels._dist_arguments import (
     normal_work,
     put,
     result,
+    set_edges,
     squash_into,
     totals,
     two_results,
@@ -66,11 +67,12 @@ def _squashed(mu: Any, logvar: Any, low: Any, high: Any, clip_logvar: Any) -> Lo
 
 
 @public
-def _put_variates(X: Any, work: np.ndarray, first: np.ndarray, parameters: int) -> float:
-    """Returns how far inside a box a variate on its edge counts."""
+def _put_variates(
+    X: Any, factors: np.ndarray, work: np.ndarray, first: np.ndarray, parameters: int
+) -> None:
     variates = matrix(X, "X")
     put(work, parameters * first.shape[1], variates, first.shape, FINITE, "X")
-    return SINGLE_EDGE if variates.itemsize == 4 else DOUBLE_EDGE
+    set_edges(factors, SINGLE_EDGE if variates.itemsize == 4 else DOUBLE_EDGE)
 
 
 @public
@@ -103,7 +105,8 @@ def categorical_mode(logits: Any, gumbel_softmax_tau: float = _TAU) -> np.ndarra
 def categorical_log_proba(logits: Any, X: Any) -> np.ndarray:
     """The sum of X * log-softmax(logits) over each row."""
     factors, work, first = _choice(logits, _TAU)
-    product.log_proba(factors, work, len(first), _put_variates(X, work, first, 1))
+    _put_variates(X, factors, work, first, 1)
+    product.log_proba(factors, work, len(first))
     return totals(work, first)
 
 
@@ -136,7 +139,8 @@ def categorical_cross_entropy(logits_p: Any, logits_q: Any) -> np.ndarray:
 def categorical_grad_log_proba(logits: Any, X: Any) -> np.ndarray:
     """The gradient of `categorical_log_proba` by the logits."""
     factors, work, first = _choice(logits, _TAU)
-    product.grad_log_proba(factors, work, len(first), _put_variates(X, work, first, 1))
+    _put_variates(X, factors, work, first, 1)
+    product.grad_log_proba(factors, work, len(first))
     return result(work, first)
 
 
@@ -160,7 +164,8 @@ def normal_sample(mu: Any, logvar: Any, rng: np.ndarray, clip_logvar: Any = _CLI
 def normal_log_proba(mu: Any, logvar: Any, X: Any, clip_logvar: Any = _CLIP) -> np.ndarray:
     """The log-density of each row of X."""
     factors, work, first = _normal(mu, logvar, clip_logvar)
-    product.log_proba(factors, work, len(first), _put_variates(X, work, first, 2))
+    _put_variates(X, factors, work, first, 2)
+    product.log_proba(factors, work, len(first))
     return totals(work, first)
 
 
@@ -197,7 +202,8 @@ def normal_cross_entropy(
 def normal_grad_log_proba(mu: Any, logvar: Any, X: Any, clip_logvar: Any = _CLIP) -> Pair:
     """The gradients of `normal_log_proba` by mu and by logvar."""
     factors, work, first = _normal(mu, logvar, clip_logvar)
-    product.grad_log_proba(factors, work, len(first), _put_variates(X, work, first, 2))
+    _put_variates(X, factors, work, first, 2)
+    product.grad_log_proba(factors, work, len(first))
     return two_results(work, first)
 
 
@@ -225,7 +231,8 @@ def squashed_normal_log_proba(
 ) -> np.ndarray:
     """The log-density of each row of X, which is a point of the box."""
     factors, work, first = _squashed(mu, logvar, low, high, clip_logvar)
-    product.log_proba(factors, work, len(first), _put_variates(X, work, first, 2))
+    _put_variates(X, factors, work, first, 2)
+    product.log_proba(factors, work, len(first))
     return totals(work, first)
 
 
@@ -245,7 +252,8 @@ def squashed_normal_grad_log_proba(
 ) -> Pair:
     """The gradients of `squashed_normal_log_proba` by mu and by logvar."""
     factors, work, first = _squashed(mu, logvar, low, high, clip_logvar)
-    product.grad_log_proba(factors, work, len(first), _put_variates(X, work, first, 2))
+    _put_variates(X, factors, work, first, 2)
+    product.grad_log_proba(factors, work, len(first))
     return two_results(work, first)
 
 

@@ -172,6 +172,12 @@ def squash_into(factors: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
         factor.kind = FIXED if factor.low == factor.high else SQUASHED
 
 
+@kernel
+def set_edges(factors: np.ndarray, edge: float) -> None:
+    for factor in factors:
+        factor.edge = edge
+
+
 @public
 def totals(work: np.ndarray, like: np.ndarray) -> np.ndarray:
     out = np.empty(len(like), like.dtype)

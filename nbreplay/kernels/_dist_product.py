@@ -61,7 +61,7 @@ def harden(factors: np.ndarray, work: np.ndarray, batch: int) -> None:
 
 
 @kernel
-def log_proba(factors: np.ndarray, work: np.ndarray, batch: int, edge: float) -> None:
+def log_proba(factors: np.ndarray, work: np.ndarray, batch: int) -> None:
     total = single_row(work, batch, TOTAL)
     for factor in factors:
         if factor.kind == CHOICE:
@@ -69,7 +69,7 @@ def log_proba(factors: np.ndarray, work: np.ndarray, batch: int, edge: float) ->
             choice.add_log_proba(factor, work, total)
         elif factor.kind != FIXED:
             if factor.kind == SQUASHED:
-                squashed.unsquash(factor, work, edge, total)
+                squashed.unsquash(factor, work, total)
             normal.add_log_proba(factor, work, total)
 
 
@@ -102,7 +102,7 @@ def kl_divergence(factors: np.ndarray, work: np.ndarray, batch: int) -> None:
 
 
 @kernel
-def grad_log_proba(factors: np.ndarray, work: np.ndarray, batch: int, edge: float) -> None:
+def grad_log_proba(factors: np.ndarray, work: np.ndarray, batch: int) -> None:
     total = single_row(work, batch, TOTAL)
     for factor in factors:
         if factor.kind == CHOICE:
@@ -113,7 +113,7 @@ def grad_log_proba(factors: np.ndarray, work: np.ndarray, batch: int, edge: floa
             fill(rows(work, batch, RESULT, factor.logvar, 1), 0.0)
         else:
             if factor.kind == SQUASHED:
-                squashed.unsquash(factor, work, edge, total)
+                squashed.unsquash(factor, work, total)
             normal.grad_log_proba(factor, work, batch)
 
 

@@ -27,17 +27,18 @@ def squash(factor: Any, work: np.ndarray, batch: int) -> None:
 
 
 @helper
-def unsquash(factor: Any, work: np.ndarray, edge: float, total: np.ndarray) -> None:
+def unsquash(factor: Any, work: np.ndarray, total: np.ndarray) -> None:
     """Turns the variates into u, and adds log(du / dx) to `total`, or -inf outside the box."""
     low, high = factor.low, factor.high
     variates = rows(work, len(total), OTHER, factor.variate, 1)
+    width, size = high - low, max(abs(low), abs(high))
     # Rounding to float32 can move a variate, or a bound, just past the other.
-    slack, margin = _FLOAT32_STEP * max(abs(low), abs(high)), edge * (high - low)
-    log_half_width = log(0.5 * (high - low))
+    slack, margin = _FLOAT32_STEP * size, min(factor.edge * size, 0.5 * width)
+    log_half_width = log(0.5 * width)
     for b in range(len(total)):
         above, below = variates[b] - low, high - variates[b]
-        log_above = log(clipped(above, 0.0, high - low) if above > 0.0 else margin)
-        log_below = log(clipped(below, 0.0, high - low) if below > 0.0 else margin)
+        log_above = log(margin if above <= 0.0 else width - margin if below <= 0.0 else above)
+        log_below = log(margin if below <= 0.0 else width - margin if above <= 0.0 else below)
         variates[b] = 0.5 * (log_above - log_below)
         is_inside = (above >= -slack) & (below >= -slack)
         total[b] += log_half_width - log_above - log_below if is_inside else -np.inf

@@ -13,9 +13,11 @@ from nbreplay.kernels._memory import part, record
 # A dimension is FIXED where a squashed box has low == high.
 CHOICE, NORMAL, SQUASHED, FIXED = range(4)
 
+# `part` numbers the Box or choice that the factor belongs to.
 # `location` is the first row of the logits or the row of mu; `logvar` and `variate` are rows too.
 FACTOR = record(
     kind=np.int64,
+    part=np.int64,
     classes=np.int64,
     location=np.int64,
     logvar=np.int64,
@@ -25,6 +27,7 @@ FACTOR = record(
     most_logvar=np.float64,
     low=np.float64,
     high=np.float64,
+    edge=np.float64,
 )
 
 # The regions of the working memory, each with as many rows as the parameters. OTHER holds the
@@ -45,8 +48,9 @@ EXPECTED = (
 
 # Within these, a variance, a temperature, their inverses and a box's width are all finite.
 MAX_LOGVAR, MAX_SCALE = 700.0, 1e300
-# A variate on a box's edge counts as this share of the width inside it: half a step of its dtype.
-SINGLE_EDGE, DOUBLE_EDGE = 2.0**-26, 2.0**-55
+# A variate on a box's edge counts as this share of the larger bound's size inside it, which is
+# about half a step of the variate's dtype there.
+SINGLE_EDGE, DOUBLE_EDGE = 2.0**-25, 2.0**-54
 
 
 @helper

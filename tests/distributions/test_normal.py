@@ -4,7 +4,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from nests import DRAWS, assert_close, assert_gradient, random_params, repeated
 from scipy import integrate, special, stats
 
-from nbreplay.distributions import NormalDist, ProbaDist, SquashedNormalDist
+from nbreplay.distributions import NormalDist, ProbaDist, SquashedNormalDist, kernels
 
 INF = np.inf
 LOW, HIGH = np.array([-1.0, 2.0, -1000.0]), np.array([1.0, 2.5, 3000.0])
@@ -208,3 +208,27 @@ def test_affine_transform_goes_through_a_value_transform():
 def test_only_normals_have_an_affine_transform(dist, message):
     with pytest.raises(NotImplementedError, match=message):
         dist.affine_transform(dist.default_priors, 1, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("low", [-1, 100, -1001])
+def test_an_edge_counts_as_half_a_step_inside_a_box_far_from_zero(low, dtype):
+    dist, params = SquashedNormalDist(Box(low, low + 1, (1,), dtype)), normal([[0]], [[0]])
+    edge = dtype(low if low < 0 else low + 1)
+    step = abs(float(edge - np.nextafter(edge, dtype(0))))
+    X = np.array([[edge]])
+    u = abs(dist.grad_log_proba(params, X)["mu"].item())
+    assert 0.25 < special.expit(-2 * u) / step < 0.51
+    from_kernel = kernels.squashed_normal_log_proba(*params.values(), low, low + 1, X)
+    assert_close(from_kernel, dist.log_proba(params, X), 0)
+
+
+def test_an_edge_does_not_depend_on_the_dtypes_of_other_parts():
+    box = Box(-1, 1, (2,))
+    alone = SquashedNormalDist(box)
+    dist = ProbaDist(Tuple([Discrete(1), box, box]), box=SquashedNormalDist)
+    X, priors = [np.ones((1, 1)), np.ones((1, 2), np.float32), np.ones((1, 2))], dist.default_priors
+    expected = sum(alone.log_proba(priors[1], x) for x in X[1:])
+    assert_close(dist.log_proba(priors, X), expected, 1e-6)
+    gradients = [alone.grad_log_proba(priors[1], x) for x in X[1:]]
+    assert_close(list(dist.grad_log_proba(priors, X)[1:]), gradients, 0)

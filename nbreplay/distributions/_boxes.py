@@ -57,7 +57,15 @@ class BoxPart:
         self._variate_dtype = SINGLE if is_narrow else DOUBLE
 
     def _cut(self, space: Any, cuts_finite: bool) -> tuple[np.ndarray, np.ndarray]:
-        least, most = _within(self.hyperparams["clip_box"], MAX_SCALE)
+        given = self.hyperparams["clip_box"]
+        for limit, is_bounded in zip(
+            given, (space.bounded_below, space.bounded_above), strict=True
+        ):
+            if math.isinf(limit) and not is_bounded.all():
+                raise ValueError(
+                    f"clip_box: expected a finite limit where the box has none, got {given}"
+                )
+        least, most = _within(given, MAX_SCALE)
         if space.dtype.kind != "f":
             least, most = np.ceil(least), np.floor(most)
         low, high = space.low.astype(DOUBLE), space.high.astype(DOUBLE)
@@ -69,7 +77,7 @@ class BoxPart:
         if (is_lost := (cut_low >= cut_high) & ~is_fixed).any():
             raise ValueError(
                 f"clip_box: expected a range that overlaps the box's {low[is_lost][0]} to "
-                f"{high[is_lost][0]}, got {self.hyperparams['clip_box']}"
+                f"{high[is_lost][0]}, got {given}"
             )
         return cut_low, cut_high
 

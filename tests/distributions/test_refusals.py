@@ -165,3 +165,12 @@ def test_nesting_has_limits():
             ProbaDist(space)
     with refused(ValueError, "at most 65536 parts"):
         ProbaDist(wide)
+
+
+@pytest.mark.parametrize("kind", [NormalDist, SquashedNormalDist])
+def test_clip_box_must_bound_the_box(kind):
+    for space in Box(-INF, INF), Box(0, INF), Box(-INF, 0, dtype=np.int32):
+        with refused(ValueError, "clip_box: expected a finite limit where the box has none"):
+            kind(space, clip_box=(-INF, INF))
+    dist = kind(Box(0, INF), clip_box=(-INF, 8))
+    assert dist.postprocess_variate(0, dist.mode(dist.default_priors)) == 4

@@ -11,23 +11,25 @@ from nbreplay.distributions._nest import Nest, Path, label_of
 from nbreplay.kernels._dist_arguments import as_floats
 
 
+def _is_number(value: Any) -> bool:
+    return not isinstance(value, Mapping | list | tuple) and np.ndim(value) == 0
+
+
 def numbers_for_parts(nest: Nest, value: Any, argument: str) -> list[Any]:
-    """`value` is nested like the space, or is one number for all parts."""
-    if not isinstance(value, Mapping | list | tuple) and np.ndim(value) == 0:
-        return [value] * len(nest.tips)
-    return nest.tips_of(value, argument)
+    """`value` is nested like the space, but a number stands for all the parts below it."""
+    return nest.spread(value, argument, _is_number)
 
 
-def _is_pair(value: Any) -> bool:
-    return isinstance(value, list | tuple) and len(value) == 2 and all(map(callable, value))
+def _is_transform(value: Any) -> bool:
+    return value is None or (
+        isinstance(value, list | tuple) and len(value) == 2 and all(map(callable, value))
+    )
 
 
 def transforms_for_parts(nest: Nest, value: Any) -> list[Any]:
-    if value is None or _is_pair(value):
-        return [value] * len(nest.tips)
-    transforms = nest.tips_of(value, "value_transform")
+    transforms = nest.spread(value, "value_transform", _is_transform)
     for transform, path in zip(transforms, nest.paths, strict=True):
-        if transform is not None and not _is_pair(transform):
+        if not _is_transform(transform):
             raise TypeError(
                 f"{label_of('value_transform', path)}: expected None or two functions, "
                 f"(f, f_inverse), got {type(transform).__name__}"
@@ -65,23 +67,25 @@ def transformed(
     scale: Any,
     shift: Any,
     transform: Any,
+    dtype: np.dtype,
 ) -> dict[str, np.ndarray]:
-    dtype, mu = np.promote_types(mu.dtype, logvar.dtype), mu.astype(DOUBLE)
-    logvar = np.clip(logvar.astype(DOUBLE), *part.clip_logvar)
+    mu, logvar = mu.astype(DOUBLE), np.clip(logvar.astype(DOUBLE), *part.clip_logvar)
     scale = _coefficient(scale, mu.shape, label_of("scale", path))
     shift = _coefficient(shift, mu.shape, label_of("shift", path))
     # A scale of 0 gives a logvar of -inf, which every member then clips.
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         if transform is None:
+            label = label_of("scale and shift", path)
             mu, logvar = mu * scale + shift, logvar + 2 * np.log(np.abs(scale))
         else:
             (f, f_inverse), label = transform, label_of("value_transform", path)
             mu = _through(f, _through(f_inverse, mu, label) * scale + shift, label)
             variance = _through(f_inverse, np.exp(logvar), label) * scale**2
             logvar = np.log(_through(f, variance, label))
-            if np.isnan(mu).any() or np.isnan(logvar).any():
-                raise ValueError(
-                    f"{label}: expected a mean and a variance of at least 0, "
-                    "got NaN or a negative variance"
-                )
-    return {"mu": mu.astype(dtype), "logvar": logvar.astype(dtype)}
+        mu, logvar = mu.astype(dtype, "C"), logvar.astype(dtype, "C")
+    if np.isnan(logvar).any():
+        raise ValueError(f"{label}: expected a variance, got NaN or a negative variance")
+    if not np.isfinite(mu).all():
+        got = mu[~np.isfinite(mu)][0]
+        raise ValueError(f"{label}: expected a mean that is finite in {dtype}, got {got}")
+    return {"mu": mu, "logvar": logvar}

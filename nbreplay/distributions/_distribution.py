@@ -1,5 +1,6 @@
 """The members that every distribution has. Each is one kernel over all of the parts."""
 
+import functools
 import math
 from typing import Any
 
@@ -216,7 +217,7 @@ class Distribution:
 
         With `value_transform=(f, f_inverse)`, mean and variance are each taken through `f_inverse`,
         transformed, and taken back through `f`. Each of the three arguments is nested like the
-        space, or is one number or pair for all parts.
+        space, but a number, a pair or None stands for all the parts below it.
         """
         parts = self._parts
         for part, path in zip(parts.tips, parts.paths, strict=True):
@@ -225,10 +226,10 @@ class Distribution:
                 raise NotImplementedError(
                     f"{label_of('affine_transform', path)}: a {kind} distribution has none"
                 )
-        *_, nodes = self._loaded(params)
+        _, _, dtype, nodes = self._loaded(params)
         arrays = self._params.conform(nodes, "params", None)
         results = map(
-            _affine.transformed,
+            functools.partial(_affine.transformed, dtype=dtype),
             parts.tips,
             parts.paths,
             arrays[0::2],

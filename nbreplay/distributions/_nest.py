@@ -98,6 +98,21 @@ class Nest:
         nodes = self.nodes_of(value, argument)
         return [nodes[place] for place in self.places]
 
+    def spread(self, value: Any, argument: str, is_shared: Callable[[Any], bool]) -> list[Any]:
+        """As `tips_of`, but a node that `is_shared` stands for every tip below it."""
+        nodes = [value]
+        for place, keys, length, _ in self._branches:
+            node = nodes[place]
+            if is_shared(node):
+                nodes += [node] * length
+            elif keys is None:
+                _check_length(node, length, argument, self._paths[place])
+                nodes += node
+            else:
+                _check_keys(node, keys, argument, self._paths[place])
+                nodes += [node[key] for key in keys]
+        return [nodes[place] for place in self.places]
+
     def rebuild(self, nodes: list[Any]) -> Any:
         """New branches over the tips in `nodes`. They are tuples, except where a list stood."""
         for place, keys, length, child in reversed(self._branches):

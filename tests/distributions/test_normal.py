@@ -232,3 +232,22 @@ def test_an_edge_does_not_depend_on_the_dtypes_of_other_parts():
     assert_close(dist.log_proba(priors, X), expected, 1e-6)
     gradients = [alone.grad_log_proba(priors[1], x) for x in X[1:]]
     assert_close(list(dist.grad_log_proba(priors, X)[1:]), gradients, 0)
+
+
+def test_a_number_or_a_transform_stands_for_all_the_parts_below_it():
+    space, pair, part = Box(-1, 1, ()), (np.sqrt, np.square), normal([3], [0], np.float32)
+    dist = ProbaDist(Dict(a=Tuple([space, space]), b=Dict(c=space)))
+    params = {"a": [part, part], "b": {"c": normal([3], [0])}}
+    moved = dist.affine_transform(
+        params, {"a": 1, "b": 2}, {"a": 7, "b": 0}, {"a": pair, "b": None}
+    )
+    assert_close(moved, {"a": [normal([4], [0])] * 2, "b": {"c": normal([6], [np.log(4)])}})
+    assert moved["a"][0]["mu"].dtype == np.float64
+    with pytest.raises(ValueError, match=r'scale of action\["a"\]: expected .* 2 parts, got 1'):
+        dist.affine_transform(params, {"a": [1], "b": 2}, 0)
+
+
+def test_a_mean_that_overflows_float32_is_refused():
+    dist = NormalDist(BOX)
+    with pytest.raises(ValueError, match="finite in float32, got inf"):
+        dist.affine_transform(dist.default_priors, 1, 1e39)

@@ -120,6 +120,9 @@ def test_bad_members_are_refused(arm, keys, message):
     [
         ((np.ones(3), 0), ValueError, "scale of action: expected a number, shape (2,), or"),
         ((1, NAN), ValueError, "shift of action: expected finite numbers, got nan"),
+        ((1e308, 1.79e308), ValueError, "scale and shift of action: expected a mean that is"),
+        ((0, 0, (np.log, np.exp)), ValueError, "value_transform of action: expected a var"),
+        ((0, 0, (np.reciprocal, np.abs)), ValueError, "mean that is finite in float64, got inf"),
         ((1, 0, np.exp), TypeError, "expected None or two functions"),
         ((1, 0, (np.negative, np.positive)), ValueError, "a negative variance"),
         ((1, 0, (np.sum, np.positive)), ValueError, "expected results of shape (3, 2), got ()"),

@@ -102,7 +102,8 @@ class BoxPart:
         """The nearest members of the space."""
         points = np.minimum(np.maximum(points, self._castable[0]), self._castable[1])
         points = points if self._dtype.kind == "f" else np.rint(points)
-        return np.minimum(np.maximum(points.astype(self._dtype), self._bounds[0]), self._bounds[1])
+        members = np.maximum(points.astype(self._dtype), self._bounds[0])
+        return np.minimum(members, self._bounds[1], order="C")
 
 
 class Normal(BoxPart):
@@ -117,7 +118,7 @@ class Normal(BoxPart):
         with np.errstate(divide="ignore", invalid="ignore"):
             reals = np.log(points - self.low) - np.log(self.high - points)
         reals = np.where(self.low == self.high, 0.0, reals)
-        return np.clip(reals, *self._clip_reals).astype(self._variate_dtype)
+        return np.clip(reals, *self._clip_reals).astype(self._variate_dtype, "C")
 
     def to_members(self, variates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         least, most = self._clip_reals
@@ -138,7 +139,7 @@ class Squashed(BoxPart):
         return factors
 
     def to_variates(self, members: Any, label: str) -> np.ndarray:
-        return self._points(members, label).astype(self._variate_dtype)
+        return self._points(members, label).astype(self._variate_dtype, "C")
 
     def to_members(self, variates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self._members(variates.astype(DOUBLE))

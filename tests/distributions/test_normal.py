@@ -251,3 +251,13 @@ def test_a_mean_that_overflows_float32_is_refused():
     dist = NormalDist(BOX)
     with pytest.raises(ValueError, match="finite in float32, got inf"):
         dist.affine_transform(dist.default_priors, 1, 1e39)
+
+
+@KINDS
+def test_results_are_c_contiguous_whatever_the_layout_given(kind):
+    dist, values = kind(Box(-1, 1, (2, 3))), np.zeros((4, 2, 3), order="F")
+    results = [dist.preprocess_variate(0, values), dist.postprocess_variate(0, values)]
+    results.append(dist.postprocess_variate(0, values, batch_mode=True))
+    if kind is NormalDist:
+        results += dist.affine_transform({"mu": values, "logvar": values}, 1, 0).values()
+    assert all(result.flags.carray for result in results)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,14 +25,24 @@ from nbreplay.kernels._dist_work import (
     work_length,
 )
 
-Rng = np.random.Generator | np.random.SeedSequence | int | None
+Rng = (
+    np.random.Generator
+    | np.random.BitGenerator
+    | np.random.SeedSequence
+    | int
+    | Sequence[int]
+    | None
+)
 
 
 def _generator(rng: Any) -> np.random.Generator:
     if isinstance(rng, np.random.Generator):
         return rng
-    if rng is None or isinstance(rng, np.random.SeedSequence):
+    if rng is None or isinstance(rng, np.random.SeedSequence | np.random.BitGenerator):
         return np.random.default_rng(rng)
+    # Not an array: the state from `make_rng` is one, and as a seed it would repeat every draw.
+    if isinstance(rng, list | tuple):
+        return np.random.default_rng([options.whole("rng", word, 0) for word in rng])
     try:
         return np.random.default_rng(options.whole("rng", rng, 0))
     except TypeError:

@@ -76,7 +76,9 @@ def test_only_the_given_generator_decides_and_changes():
     before = pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
     first, second = DIST.sample(params, rng), DIST.sample(params, rng)
     assert_close(DIST.sample(params, 7), first, 0)
-    assert_close(DIST.sample(params, np.random.SeedSequence(7)), first, 0)
+    for seed in np.random.SeedSequence(7), np.random.PCG64(7), [7]:
+        assert_close(DIST.sample(params, seed), first, 0)
+    assert_close(DIST.sample(params, (7, 1)), DIST.sample(params, np.random.default_rng([7, 1])), 0)
     assert (first["arm"][0] != second["arm"][0]).all()
     assert (DIST.sample(params, None)["arm"][0] != DIST.sample(params, None)["arm"][0]).all()
     assert pickle.dumps((random.getstate(), np.random.get_state())) == before  # noqa: NPY002

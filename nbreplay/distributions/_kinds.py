@@ -16,8 +16,7 @@ from nbreplay.distributions._nest import Path, label_of
 from nbreplay.kernels._dist_arguments import as_floats
 from nbreplay.kernels._dist_work import MAX_SCALE
 
-MAX_DEPTH = 128
-MAX_PARTS = 2**16
+MAX_PARTS = 2**20
 
 
 def _spaces() -> ModuleType:
@@ -137,8 +136,6 @@ class _TreeBuilder:
 
     def tree(self, space: Any, path: Path) -> Any:
         spaces = self._spaces
-        if len(path) > MAX_DEPTH:
-            raise ValueError(f"{label_of('space', path[:1])}: nested over {MAX_DEPTH} levels deep")
         if isinstance(space, spaces.Box | spaces.Discrete):
             return self._leaf(space, path)
         if isinstance(space, spaces.MultiDiscrete):
@@ -182,4 +179,8 @@ class ProbaDist(Distribution):
         for name, make in ("box", box), ("discrete", discrete):
             if not callable(make):
                 raise TypeError(f"{name}: expected a class or function, got {type(make).__name__}")
-        super().__init__(space, _TreeBuilder(box, discrete).tree(space, ()))
+        try:
+            tree = _TreeBuilder(box, discrete).tree(space, ())
+        except RecursionError:
+            raise ValueError("space: nested deeper than Python's recursion limit allows") from None
+        super().__init__(space, tree)

@@ -148,7 +148,7 @@ def test_bad_affine_transforms_are_refused(arguments, error, message):
         (lambda: NormalDist(Discrete(2)), TypeError, "expected a Gymnasium Box, got Discrete"),
         (lambda: NormalDist(BOX, clip_reals=(1, -1)), ValueError, "clip_reals: expected (least,"),
         (lambda: SquashedNormalDist(BOX, (0, NAN)), ValueError, "clip_logvar: expected (least,"),
-        (lambda: ProbaDist(MultiBinary((10**6, 10**6))), ValueError, "at most 65536 parts"),
+        (lambda: ProbaDist(MultiBinary((10**6, 10**6))), ValueError, "at most 1048576 parts"),
     ],
 )
 def test_bad_spaces_and_options_are_refused(make, error, message):
@@ -156,17 +156,22 @@ def test_bad_spaces_and_options_are_refused(make, error, message):
         make()
 
 
-def test_nesting_has_limits():
-    deep, wide, endless = Discrete(2), Tuple([]), Dict(a=BOX)
-    for _ in range(128):
-        deep, wide = Tuple([deep]), Tuple([wide, wide])
-    endless["a"] = endless
+def test_only_the_recursion_limit_bounds_the_depth():
+    deep, endless = Discrete(2), Dict(a=BOX)
+    for _ in range(200):
+        deep = Tuple([deep])
     dist = ProbaDist(deep)
     assert deep.contains(dist.postprocess_variate(0, dist.sample(dist.default_priors, 0)))
-    for space in Tuple([deep]), endless:
-        with refused(ValueError, "nested over 128 levels deep"):
-            ProbaDist(space)
-    with refused(ValueError, "at most 65536 parts"):
+    endless["a"] = endless
+    with refused(ValueError, "nested deeper than Python's recursion limit"):
+        ProbaDist(endless)
+
+
+def test_a_space_that_doubles_at_each_level_is_refused():
+    wide = Tuple([])
+    for _ in range(40):
+        wide = Tuple([wide, wide])
+    with refused(ValueError, "at most 1048576 parts"):
         ProbaDist(wide)
 
 

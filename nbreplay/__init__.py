@@ -2,7 +2,7 @@
 
 from nbreplay import kernels
 from nbreplay._buffer.replay_buffer import ReplayBuffer
-from nbreplay._errors import EmptyBufferError
+from nbreplay._errors import CheckpointError, EmptyBufferError
 from nbreplay._schema.field import Field
 from nbreplay._selectors.epochs import Epochs
 from nbreplay._selectors.mixture import Mixture
@@ -10,6 +10,7 @@ from nbreplay._selectors.ordered import Fifo, Newest
 from nbreplay._selectors.prioritized import Prioritized
 from nbreplay._selectors.recency import Recency
 from nbreplay._selectors.uniform import Uniform
+from nbreplay._storage.disk import Disk
 from nbreplay._storage.memory import Memory
 from nbreplay._torch import to_torch
 from nbreplay._views.hindsight import Hindsight
@@ -20,6 +21,8 @@ from nbreplay._views.transitions import Transitions
 __version__ = "0.1.0"
 
 __all__ = [
+    "CheckpointError",
+    "Disk",
     "EmptyBufferError",
     "Epochs",
     "Field",

@@ -5,3 +5,13 @@ class EmptyBufferError(ValueError):
     """There is nothing to sample."""
 
     __module__ = "nbreplay"
+
+
+class CheckpointError(ValueError):
+    """A checkpoint is damaged, or of a newer format. The message names the file."""
+
+    __module__ = "nbreplay"
+
+
+class MissingCheckpointError(CheckpointError, FileNotFoundError):
+    """Nothing was ever saved there, which a program that resumes can tell from damage."""

@@ -108,6 +108,8 @@ VIEWS = {
 
 # The last is too wide to share a row with the other fields.
 frames = st.sampled_from([((), "i8"), ((3,), "u1"), ((2, 3), "f4"), ((5,), "f2"), ((1100,), "u1")])
+# Wide enough to be compressed.
+wide_frames = st.sampled_from([((701,), "u1"), ((18, 9), "f4"), ((1100,), "u1")])
 
 
 class Environment:
@@ -118,11 +120,21 @@ class Environment:
         self.depth = view.frame_stack if getattr(view, "stacked", False) else 1
         self.axis, self.joins = getattr(view, "stack_axis", 0), bool(shape) and rng.random() < 0.5
         self.end_chance = rng.choice([0.03, 0.2, 0.6])
+        self.last, self.wide_actions = None, math.prod(shape) > 100 and rng.random() < 0.5
         self.frames, self.ended = self._fresh(), False
 
     def _fresh(self):
-        size = (self.depth, *self.shape)
-        return list(self.rng.integers(0, 4, size).astype(self.dtype))
+        return [self._frame() for _ in range(self.depth)]
+
+    def _frame(self):
+        """A wide one mostly differs from the last in a few places, as on a screen."""
+        rng = self.rng
+        frame = rng.integers(0, 4, self.shape).astype(self.dtype)
+        if frame.size > 100 and self.last is not None:
+            kept = rng.random(self.shape) > rng.choice([0, 0.003, 0.003, 0.02, 0.02, 1])
+            frame[kept] = self.last[kept]
+        self.last = frame
+        return frame
 
     def _observe(self):
         if self.depth == 1:
@@ -136,10 +148,10 @@ class Environment:
         obs, (terminated, truncated) = self._observe(), rng.random(2) < self.end_chance / 2
         self.ended = terminated or truncated
         jumps = self.ended and rng.random() < 0.4
-        self.frames = self._fresh() if jumps else [*self.frames[1:], self._fresh()[0]]
+        self.frames = self._fresh() if jumps else [*self.frames[1:], self._frame()]
         return {
             "obs": obs,
-            "action": rng.integers(0, 100, 2, np.int16),
+            "action": self._frame() if self.wide_actions else rng.integers(0, 100, 2, np.int16),
             "reward": rng.integers(-8, 9, self.reward_shape).astype(np.float32),
             "next_obs": self._observe(),
             "terminated": terminated,

@@ -2,7 +2,10 @@
 
 import copy
 import dataclasses
+import pickle
+import tempfile
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +17,7 @@ from helpers import assert_frequencies, assert_same, refused
 from naive import NaiveBuffer, stacked
 from naive_selectors import NaiveSelector
 from nbreplay import kernels
-from random_designs import SELECTORS, VIEWS, Environment, frames
+from random_designs import SELECTORS, VIEWS, Environment, frames, wide_frames
 
 CALLS = 60
 UNREACHED = 9  # No frame holds it.
@@ -23,10 +26,10 @@ UNREACHED = 9  # No frame holds it.
 class Pair:
     """Each public method makes one random call on both buffers."""
 
-    def __init__(self, seed, view, selector, streams, spare_rows, frame):
+    def __init__(self, seed, view, selector, streams, spare_rows, frame, compress=()):
         self.rng = rng = np.random.default_rng(seed)
         self.count, self.has_axis = streams or 1, streams is not None
-        self.view = view
+        self.view, self.drawn = view, []
         plain = self._plain(view)
         least = sum(getattr(plain, name, 1) or 1 for name in ("n_step", "frame_stack", "length"))
         least -= 1 if isinstance(plain, nr.Transitions) else 2
@@ -43,6 +46,7 @@ class Pair:
             view=self.view,
             selector=selector,
             streams=streams,
+            compress=compress,
             seed=seed,
         )
 
@@ -135,6 +139,7 @@ class Pair:
         if isinstance(self.model.view, nr.Transitions) and self.rng.random() < 0.5:
             overrides = dict(n_step=self.rng.integers(1, self.model.view.n_step + 1), gamma=0.25)
         batch = self._sample(shape, beta, overrides)
+        self.drawn.append(batch)
         for i, ids in enumerate(batch["id"].tolist()):
             self.selector.check_draws(self.model, ids)
             weights = self.selector.weights(self.model, ids, beta)
@@ -173,6 +178,18 @@ class Pair:
     def go_on_with_a_copy(self):
         self.buffer = copy.deepcopy(self.buffer)
 
+    def save_and_load(self):
+        """Always to the same place, so that later saves build on earlier ones."""
+        self.buffer.save(self.folder / "checkpoint")
+        self.buffer.close()
+        storage = nr.Disk(self.folder / "disk") if len(self.drawn) % 3 else nr.Memory()
+        self.buffer = nr.ReplayBuffer.load(
+            self.folder / "checkpoint", storage=storage, view=self.view
+        )
+
+    def pickle_and_unpickle(self):
+        self.buffer = pickle.loads(pickle.dumps(self.buffer))
+
     def _compare(self, batch, ids, sampled=False, **overrides):
         self._assert_alike(batch, self.model.get(ids, **overrides))
 
@@ -195,13 +212,18 @@ class Pair:
         if ids:
             self._compare(self.buffer.get(ids), ids)
 
-    def run(self):
+    def run(self, stops=True):
+        """Returns all that was drawn. Without `stops`, one buffer lives through the same calls."""
         shares = np.array(list(SHARES.values()))
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), tempfile.TemporaryDirectory() as folder:
+            self.folder = Path(folder)
             warnings.filterwarnings("ignore", "these steps need|most steps|an episode starts")
             for call in self.rng.choice(list(SHARES), CALLS, p=shares / shares.sum()):
-                getattr(self, call)()
-                self.check()
+                if stops or call not in STOPS:
+                    getattr(self, call)()
+                if stops:
+                    self.check()
+        return (*self.drawn, np.array(list(self.buffer.stats().values())))
 
 
 class HindsightPair(Pair):
@@ -227,6 +249,7 @@ class HindsightPair(Pair):
         return False
 
     add_by_kernel = Pair.add
+    pickle_and_unpickle = Pair.go_on_with_a_copy  # Its callable is local.
 
     def _sample(self, shape, beta, overrides):
         if self.view.ratio and self.buffer.can_sample(shape):
@@ -262,6 +285,7 @@ def taken(nest, index):
     return nest[index]
 
 
+STOPS = dict(save_and_load=1, go_on_with_a_copy=0.3, pickle_and_unpickle=0.3)
 SHARES = dict(
     add=12,
     add_by_kernel=6,
@@ -273,7 +297,7 @@ SHARES = dict(
     extend_with_a_bad_last_priority=1,
     get_a_dead_id=1,
     reset_max_priority=1,
-    go_on_with_a_copy=0.3,
+    **STOPS,
     clear=0.3,
 )
 
@@ -301,7 +325,18 @@ def examples(fraction):
 @given(data=st.data())
 def test_random_calls_agree(views, selectors, data):
     kind, arguments = data.draw(pairs(views, selectors))
-    kind(*arguments).run()
+    assert_same(kind(*arguments).run(), kind(*arguments).run(stops=False))
+
+
+@pytest.mark.parametrize("views", VIEWS)
+@examples(0.2)
+@given(data=st.data(), frame=wide_frames)
+def test_compression_changes_nothing(views, data, frame):
+    """Selectors never see the rows, so one stands for all."""
+    kind, (*arguments, _) = data.draw(pairs(views, "uniform"))
+    names = data.draw(st.sampled_from([("obs",), ("next_obs", "action"), ("obs", "action")]))
+    stopped, unstopped = (kind(*arguments, frame, names).run(stops) for stops in (True, False))
+    assert_same(stopped, unstopped)
 
 
 @pytest.mark.compiled  # Too many draws for the interpreter.

@@ -1,56 +1,28 @@
 """A buffer's checked arguments, and the arrays that they call for."""
 
 import dataclasses
+import reprlib
 from typing import Any
 
 import numpy as np
 
 from nbreplay._buffer.arguments import Shape, chosen_streams, draws_in
+from nbreplay._buffer.ring_plan import ring_plan
 from nbreplay._errors import EmptyBufferError
 from nbreplay._schema import options
 from nbreplay._schema.field import Field
 from nbreplay._schema.nesting import Nest, Schema, inferred_fields
 from nbreplay._selectors.base import ItemSpace, Selector
-from nbreplay._storage.base import Storage, plans_in, records, zeros
-from nbreplay._views.base import Stored, View
+from nbreplay._storage.base import Arena, Storage, records, zeros
+from nbreplay._views.base import View
 from nbreplay.kernels._engine import Core, suffices
 from nbreplay.kernels._items import QUEUE, Items, counts_length
-from nbreplay.kernels._memory import CACHE_LINE
-from nbreplay.kernels._ring import COLUMN, GEOMETRY, Ring
 from nbreplay.kernels._tree import MAX_CAPACITY
 from nbreplay.kernels._view import COUNTERS
 
 MAX_STREAMS = 2**20
 
 _RESERVED = ("id", "weight", "stream", "priority", "timeout")
-# Leaves share a row while it stays this short: then few cache lines hold a whole step.
-_PACKED_ROW_BYTES = 1024
-
-
-def _ring_plan(stored: list[Stored], streams: int, rows: int, packs_rows: bool) -> Ring:
-    slots, packed_width, offsets = streams * rows, 0, {}
-    own = [leaf for leaf, how in enumerate(stored) if how.shares is None]
-    for leaf in sorted(own, key=lambda leaf: stored[leaf].width):
-        if packs_rows and packed_width + stored[leaf].width <= _PACKED_ROW_BYTES:
-            offsets[leaf] = packed_width
-            packed_width += stored[leaf].width
-    end = slots * packed_width
-    columns: list[dict[str, int]] = []
-    for leaf, (width, shares) in enumerate(stored):
-        if shares is not None:
-            columns.append(columns[shares])
-        elif leaf in offsets:
-            columns.append(dict(start=offsets[leaf], stride=packed_width, width=width))
-        else:
-            end += -end % CACHE_LINE
-            columns.append(dict(start=end, stride=width, width=width))
-            end += slots * width
-    return Ring(
-        geometry=records(GEOMETRY, dict(rows=rows, packed_width=packed_width)),
-        columns=records(COLUMN, *columns),
-        written=zeros(streams, np.int64),
-        data=zeros(end, np.uint8),
-    )
 
 
 def _items_plan(space: ItemSpace) -> Items:
@@ -65,9 +37,24 @@ def _items_plan(space: ItemSpace) -> Items:
     )
 
 
-def _check_part(name: str, part: Any, kind: type, example: str) -> None:
+def check_part(name: str, part: Any, kind: type, example: str) -> None:
     if not isinstance(part, kind):
         raise TypeError(f"{name}: expected a {name} such as nbreplay.{example}(), got {part!r}")
+
+
+def _checked_compress(names: Any) -> tuple[str, ...]:
+    if isinstance(names, str) and names:
+        return (names,)
+    listed = list(names) if np.iterable(names) else [names] if names else []
+    if not all(isinstance(name, str) for name in listed):
+        raise TypeError(f"compress: expected names of fields, got {reprlib.repr(names)}")
+    return tuple(sorted(set(map(str, listed))))
+
+
+def first_rng_state(seed: Any) -> int:
+    if not isinstance(seed, np.random.SeedSequence):
+        seed = np.random.SeedSequence(None if seed is None else options.whole("seed", seed, 0))
+    return int(seed.generate_state(1, np.uint64)[0])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,17 +66,16 @@ class Design:
     view: View
     selector: Selector
     storage: Storage
-    seed: Any
+    compress: Any  # Names of fields.
+    rng_state: int  # Before the first draw.
 
     def __post_init__(self) -> None:
-        _check_part("view", self.view, View, "Steps")
-        _check_part("selector", self.selector, Selector, "Uniform")
-        _check_part("storage", self.storage, Storage, "Memory")
+        check_part("view", self.view, View, "Steps")
+        check_part("selector", self.selector, Selector, "Uniform")
+        check_part("storage", self.storage, Storage, "Memory")
+        options.settle(self, compress=_checked_compress(self.compress))
         if self.streams is not None:
             options.settle(self, streams=options.whole("streams", self.streams, 1, MAX_STREAMS))
-        if not isinstance(self.seed, np.random.SeedSequence):
-            entropy = None if self.seed is None else options.whole("seed", self.seed, 0)
-            options.settle(self, seed=np.random.SeedSequence(entropy))
         options.settle(self, capacity=options.whole("capacity", self.capacity, 1))
         if self.rows < (least := self.view._min_rows()):
             raise ValueError(
@@ -113,11 +99,19 @@ class Design:
         """The length of each stream's ring."""
         return self.capacity // self.stream_count
 
+    @property
+    def space(self) -> ItemSpace:
+        return ItemSpace(self.stream_count, self.rows, self.view._delay(), self.view._max_extent())
+
     def schema(self, fields: dict[str, Nest]) -> Schema:
         for name in (*_RESERVED, *self.view._added_keys()):
             if name in fields:
                 raise ValueError(f"{name}: this name is reserved, and cannot be a field's")
-        return Schema(self.view._completed(fields))
+        completed = self.view._completed(fields)
+        for name in self.compress:
+            if name not in completed:
+                raise ValueError(f"compress: expected some of {list(completed)}, got {name!r}")
+        return Schema(completed)
 
     def inferred_schema(self, values: dict[str, Any], stream: Any, has_time_axis: bool) -> Schema:
         leading = len(chosen_streams(stream, self.streams)[1]) + has_time_axis
@@ -153,32 +147,30 @@ class Design:
                 f"{self.capacity} holds at most {most} items"
             )
 
-    def check_room(self) -> None:
+    def check_room(self, arena: Arena) -> None:
         """For the part that any fields would need."""
-        self._checked_plan(None)
+        self._checked_plan(None, arena)
 
-    def allocate(self, schema: Schema) -> Core:
-        return self.storage._allocate(self._checked_plan(schema))
+    def allocate(self, schema: Schema, arena: Arena) -> Core:
+        return arena.allocate(self._checked_plan(schema, arena))
 
-    def _checked_plan(self, schema: Schema | None) -> Core:
+    def _checked_plan(self, schema: Schema | None, arena: Arena) -> Core:
         streams, rows, view = self.stream_count, self.rows, self.view
         if self.capacity > 2**64:
             raise MemoryError("capacity: more than 2**64 rows cannot fit in memory")
-        space = ItemSpace(streams, rows, view._delay(), view._max_extent())
+        stored, names = view._stored(schema) if schema else [], view._compressible(self.compress)
+        compress = [leaf.path[0] in names for leaf in schema.leaves] if schema else []
         plan = Core(
-            ring=_ring_plan(
-                view._stored(schema) if schema else [], streams, rows, view._packs_rows()
-            ),
-            items=_items_plan(space),
+            ring=ring_plan(view, stored, compress, streams, rows, arena.release_advice),
+            items=_items_plan(self.space),
             view_state=view._plan(schema, streams, rows, self.streams is not None)
             if schema
             else (),
-            selector=self.selector._plan(space),
-            rng=zeros(1, np.uint64, self.seed.generate_state(1, np.uint64)),
+            selector=self.selector._plan(self.space),
+            rng=zeros(1, np.uint64, [self.rng_state]),
             counters=zeros(1, COUNTERS),
         )
-        nbytes = sum(array.nbytes for array in plans_in(plan))
-        self.storage._check_room(nbytes, f"a buffer of capacity {self.capacity:,}")
+        arena.check_room(plan, f"a buffer of capacity {self.capacity:,}")
         if streams * rows > MAX_CAPACITY:
             raise ValueError(f"capacity: expected at most {MAX_CAPACITY:,}, got {self.capacity:,}")
         return plan

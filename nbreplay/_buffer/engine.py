@@ -1,6 +1,8 @@
 """A buffer whose fields are known: its arrays, and the kernels bound to them. It takes no lock."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,17 @@ from nbreplay._buffer.intake import Arrivals, Stage, conformed, spans_of
 from nbreplay._schema.casting import as_array
 from nbreplay._schema.field import field_bytes
 from nbreplay._schema.nesting import Schema
+from nbreplay._storage.base import Arena
 from nbreplay._views.base import Reviser
+from nbreplay.kernels._compressed_ring import CompressedRing
 from nbreplay.kernels._engine import suffices
 from nbreplay.kernels._forms import Forms, State, forms_of
 from nbreplay.kernels._pinned import Pinned, arrays_in
+from nbreplay.kernels._ring import Ring
 
 _STAGED_BYTES = 128 << 10  # A larger step is read where it lies.
 _NOGIL_BYTES = 4 << 20  # A smaller batch is built sooner than the GIL may come back.
+_GROWTH_STEP = 32 << 20  # A compressed buffer asks whether memory is left after growing this much.
 
 
 def _forms(schema: Schema) -> Forms:
@@ -27,20 +33,29 @@ def _forms(schema: Schema) -> Forms:
 
 
 class Engine:
-    def __init__(self, design: Design, schema: Schema) -> None:
+    def __init__(self, design: Design, schema: Schema, arena: Arena) -> None:
         self.schema, self.items = schema, design.item_schema(schema)
-        self.core = design.allocate(schema)
+        self.core = design.allocate(schema, arena)
         self.state = State(self.core, _forms(self.schema), _forms(self.items))
         self.written = self.core.ring.written
-        self.nbytes = sum(array.nbytes for array in arrays_in(self.core))
-        self._design = design
+        self._design, self._arena = design, arena
+        self._fixed_bytes = sum(array.nbytes for array in arrays_in(self.core))
+        self._logged: Any = (0,)  # The bytes of the compressed records.
+        if is_compressed := isinstance(self.core.ring, CompressedRing):
+            self._fixed_bytes -= self.core.ring.records.nbytes
+            self._logged = self.core.ring.logged.data
+        self._granted = _GROWTH_STEP
+        self._checks_writes = is_compressed or arena.is_on_disk
         self._pool = BatchPool(self.items)
         self._reviser = design.view._reviser()
         self._pinned = Pinned(self.core)
         # A kernel that is not shown the view, or the selector, is compiled once for all of them.
-        self._selecting = Pinned(self.core._replace(view_state=()))
+        viewless = self.core._replace(
+            ring=Ring(*self.core.ring[: len(Ring._fields)]), view_state=()
+        )
+        self._selecting = Pinned(viewless)
         self._viewing = Pinned(self.core._replace(selector=()))
-        self._listing = Pinned(self.core._replace(view_state=(), selector=()))
+        self._listing = Pinned(viewless._replace(selector=()))
         self._run = entry_points(self.core)
         self._counts = memoryview(self.core.items.counts)  # type: ignore[arg-type]
         self._stream_count = design.stream_count
@@ -51,11 +66,34 @@ class Engine:
         nbytes = len(streams) * sum(field_bytes(leaf.field) for leaf in self.schema.leaves)
         return Stage(self.schema, leading, streams) if nbytes <= _STAGED_BYTES else None
 
-    def copy_to(self, twin: "Engine") -> None:
-        if isinstance(self._run, ReadingOnly):
-            self._run.refuse()
-        for original, copy in zip(arrays_in(self.core), arrays_in(twin.core), strict=True):
-            copy[:] = original
+    @property
+    def nbytes(self) -> int:
+        return self._fixed_bytes + self._logged[0]
+
+    @contextlib.contextmanager
+    def held_still(self) -> Iterator[None]:
+        """The lock keeps out other threads, but not a progress callback or a signal handler."""
+        if isinstance(run := self._run, ReadingOnly):
+            run.refuse()
+        try:
+            self._run = ReadingOnly(run, "code that runs during a save")
+            yield
+        finally:
+            self._run = run
+
+    def restore(self, first_rows: np.ndarray) -> None:
+        """Checks what a checkpoint's sections were loaded into, and derives the rest."""
+        self._run.restore_items(self._viewing, first_rows)
+        self._run.restore_selector(self._selecting)
+
+    def check_growth(self, more: int) -> None:
+        self._arena.check_growth(self.nbytes, more)
+
+    def _check_write(self) -> None:
+        self._arena.check_owner()
+        if self._logged[0] > self._granted:
+            self.check_growth(2 * _GROWTH_STEP)
+            self._granted = self._logged[0] + _GROWTH_STEP
 
     def size(self) -> int:
         return self._counts[-1]
@@ -71,6 +109,8 @@ class Engine:
         if stage is None:
             return self.store(self.arrivals(values, stream, priority, has_time_axis=False))
         stage.fill(values, priority)
+        if self._checks_writes:
+            self._check_write()
         return self._run.add(self._pinned, stage.pinned, priority is not None)
 
     def arrivals(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> Arrivals:
@@ -87,6 +127,7 @@ class Engine:
         return Arrivals(arrays, leading, streams, priority)
 
     def store(self, steps: Arrivals) -> int:
+        self._check_write()
         return self._run.add(self._pinned, steps.pinned, steps.has_priorities)
 
     def rows_for(self, steps: Arrivals) -> int:
@@ -134,7 +175,7 @@ class Engine:
         flat, revised, rng_before = batch.hand_out(), np.empty(batch.count, np.bool_), rng[0]
         propose, take_back = run.propose, run.take_back  # Refused, inside another call's reviser.
         try:
-            self._run = ReadingOnly(run)
+            self._run = ReadingOnly(run, "a view's callables")
             if not propose(self._selecting, batch.pinned, draws_in(shape)[1], beta):
                 raise self._design.shortage(shape, self.left(), "yet")
             self._gather(batch, 0, gamma)
@@ -183,7 +224,10 @@ class Engine:
     def update(self, ids: np.ndarray, shape: Shape, values: dict[str, Any]) -> int:
         view = self._design.view
         allowed, steps = view._updatable(self.schema.fields), view._step_axis()
+        self._arena.check_owner()
         for name in values:
+            if name in self._design.compress:
+                raise ValueError(f"{name}: cannot be updated, as it is compressed")
             if name not in allowed:
                 fault = "cannot be updated" if name in self.items.fields else "unknown field"
                 raise ValueError(f"{name}: {fault}. Expected some of {allowed}")

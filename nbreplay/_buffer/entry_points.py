@@ -38,12 +38,12 @@ def entry_points(core: Core) -> Any:
 
 
 class ReadingOnly:
-    """Stands in for the entry points while a view's callables run, in the middle of a sample."""
+    """Stands in for the entry points while a user's code can run in the middle of a call."""
 
-    __slots__ = ("_points",)
+    __slots__ = ("_points", "_who")
 
-    def __init__(self, points: Any) -> None:
-        self._points = points
+    def __init__(self, points: Any, who: str) -> None:
+        self._points, self._who = points, who
 
     def __getattr__(self, name: str) -> Any:
         if name not in _READERS:
@@ -51,6 +51,4 @@ class ReadingOnly:
         return getattr(self._points, name)
 
     def refuse(self) -> NoReturn:
-        raise ValueError(
-            "a view's callables may read the buffer, but not sample, copy or change it"
-        )
+        raise ValueError(f"{self._who} may read the buffer, but not sample, copy or change it")

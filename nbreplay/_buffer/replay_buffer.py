@@ -1,18 +1,20 @@
 """The public buffer: arguments, the lock, and the time before fields are known."""
 
 import math
+import os
 import threading
 import time
-from collections.abc import Iterable, Mapping
-from typing import Any, NoReturn, Self
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
 
 import numpy as np
 
-from nbreplay._buffer import arguments
+from nbreplay._buffer import arguments, checkpoints
 from nbreplay._buffer.batches import OwnedBatch
-from nbreplay._buffer.design import Design
+from nbreplay._buffer.design import Design, first_rng_state
 from nbreplay._buffer.engine import Engine
 from nbreplay._buffer.notices import warn_of
+from nbreplay._checkpoint.progress import Progress
 from nbreplay._schema import options
 from nbreplay._schema.nesting import Schema, declared_fields, map_fields
 from nbreplay._selectors.base import Selector
@@ -38,6 +40,7 @@ class ReplayBuffer:
         selector: Which items are drawn.
         storage: Where the bytes live.
         streams: The number of environments, if values have a leading axis for them.
+        compress: The fields, such as `("obs",)`, to hold compressed without loss.
         seed: The same seed and the same calls give the same batches.
     """
 
@@ -56,16 +59,27 @@ class ReplayBuffer:
         limiter: None = None,
         seed: int | np.random.SeedSequence | None = None,
     ) -> None:
-        if compress or limiter is not None:
-            raise ValueError(f"{'compress' if compress else 'limiter'}: not in this release")
-        design = Design(capacity, streams, view, selector, storage, seed)  # type: ignore[arg-type]
+        if limiter is not None:
+            raise ValueError("limiter: not in this release")
+        rows: Any = capacity
+        design = Design(rows, streams, view, selector, storage, compress, first_rng_state(seed))
         self._start(design, None if fields is None else design.schema(declared_fields(fields)))
 
-    def _start(self, design: Design, schema: Schema | None) -> None:
-        if schema is None:
-            design.check_room()
+    def _start(
+        self, design: Design, schema: Schema | None, fill: Callable[[Engine], None] | None = None
+    ) -> None:
         self._design, self._max_extent = design, design.view._max_extent()
-        self._engine = None if schema is None else Engine(design, schema)
+        self._arena, self._engine = design.storage._open(), None
+        try:
+            if schema is None:
+                design.check_room(self._arena)
+            else:
+                self._engine = Engine(design, schema, self._arena)
+                if fill is not None:
+                    fill(self._engine)
+        except BaseException:
+            self._arena.close()
+            raise
         # Re-entrant, so that a signal handler can read the buffer that it interrupts.
         self._lock = threading.RLock()
         self._arrived = threading.Condition(self._lock)
@@ -80,13 +94,17 @@ class ReplayBuffer:
         if "capacity" in buffer_args:
             raise TypeError("capacity: from_steps works it out; pass spare= for more room")
         steps = arguments.merged(steps, {})
-        smallest = cls(Design.least_capacity(buffer_args), **buffer_args)
-        design = smallest._design
-        probe = smallest._engine or Engine(design, design.inferred_schema(steps, None, True))
+        smallest = cls(Design.least_capacity(buffer_args), **{**buffer_args, "storage": _MEMORY})
+        design, arena = smallest._design, smallest._arena
+        probe = smallest._engine or Engine(design, design.inferred_schema(steps, None, True), arena)
         arrivals = probe.arrivals(steps, None, None, has_time_axis=True)
         rows = max(probe.rows_for(arrivals) + -(-spare // design.stream_count), design.rows)
         buffer = cls(rows * design.stream_count, **{**buffer_args, "fields": probe.schema.fields})
-        warn_of(buffer._known().store(arrivals), stacklevel=2)
+        try:
+            warn_of(buffer._known().store(arrivals), stacklevel=2)
+        except BaseException:
+            buffer.close()
+            raise
         return buffer
 
     def add(
@@ -141,11 +159,15 @@ class ReplayBuffer:
 
     def _store_first(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> int:
         self._check_open()
-        engine = Engine(self._design, self._design.inferred_schema(values, stream, has_time_axis))
-        arrivals = engine.arrivals(values, stream, priority, has_time_axis)
-        notices = engine.store(arrivals)
-        if engine.written.any():
-            self._engine = engine
+        schema = self._design.inferred_schema(values, stream, has_time_axis)
+        try:
+            engine = Engine(self._design, schema, self._arena)
+            notices = engine.store(engine.arrivals(values, stream, priority, has_time_axis))
+            if engine.written.any():
+                self._engine = engine
+        finally:
+            if self._engine is None:
+                self._arena.discard()
         return notices
 
     def end_episode(self, stream: Any = None) -> None:
@@ -286,7 +308,7 @@ class ReplayBuffer:
 
     @property
     def nbytes(self) -> int:
-        """The memory that the buffer takes when it is full; 0 until its fields are known."""
+        """Its size when full, but with compressed fields as they are now; 0 without fields."""
         engine = self._engine
         return 0 if engine is None else engine.nbytes
 
@@ -333,6 +355,7 @@ class ReplayBuffer:
         with self._lock:
             self.stats()
             self._closed, self._engine = True, None
+            self._arena.close()
             self._arrived.notify_all()
 
     def __enter__(self) -> Self:
@@ -342,26 +365,55 @@ class ReplayBuffer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def save(self, path: str | os.PathLike[str], *, progress: Progress = None) -> None:
+        """Writes a checkpoint folder, atomically. Saving there again writes only what changed.
+
+        Args:
+            progress: `True` for a bar, or a function of the bytes done and their total.
+        """
+        with self._lock:
+            checkpoints.save(self._design, self._engine_if_known(), path, progress)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        storage: Storage = _MEMORY,
+        view: View | None = None,
+        progress: Progress = None,
+    ) -> Self:
+        """The buffer that was saved at `path`, which goes on exactly as that one would have.
+
+        Args:
+            view: The saved view again, if it has callables, which a checkpoint does not hold.
+            progress: As in `save`.
+        """
+        buffer = object.__new__(cls)
+        checkpoints.load(buffer._start, path, storage, view, progress)
+        return buffer
+
     def __copy__(self) -> Self:
-        """An independent buffer, which goes on exactly as this one would."""
+        """An independent buffer in `Memory()`, which goes on exactly as this one would."""
         twin = object.__new__(type(self))
         with self._lock:
-            engine = self._engine_if_known()
-            twin._start(self._design, None if engine is None else engine.schema)
-            if engine is not None:
-                engine.copy_to(twin._known())
+            checkpoints.copy(self._design, self._engine_if_known(), twin._start)
         return twin
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.__copy__()
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("pickling a ReplayBuffer is not in this release; copy.deepcopy works")
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return checkpoints.pickled(self._design, self._engine_if_known())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        checkpoints.unpickle(self._start, state)
 
     def __repr__(self) -> str:
         design, held = self._design, "closed" if self._closed else f"items={len(self)}"
         return (
             f"ReplayBuffer({held}, capacity={design.capacity}, streams={design.streams}, "
             f"view={design.view}, selector={design.selector}, storage={design.storage}, "
-            f"fields={self.fields})"
+            f"compress={design.compress}, fields={self.fields})"
         )

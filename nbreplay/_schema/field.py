@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import re
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,20 @@ from nbreplay._schema import options
 MAX_AXES = 16
 
 
-def bfloat16() -> np.dtype:
+def ml_dtype(name: str) -> np.dtype:
+    if not re.fullmatch(r"(b?float|u?int|b?complex)[0-9]\w{0,30}", name):
+        raise TypeError(f"dtype: expected the name of a dtype, got {reprlib.repr(name)}")
     try:
         import ml_dtypes
     except ImportError as error:
-        raise ImportError("bfloat16 needs the extra nbreplay[bfloat16]") from error
-    return np.dtype(ml_dtypes.bfloat16)
+        raise ImportError(f"{name} needs the extra nbreplay[bfloat16]") from error
+    if not hasattr(ml_dtypes, name):
+        raise TypeError(f"dtype: ml_dtypes {ml_dtypes.__version__} has no {name}")
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+def bfloat16() -> np.dtype:
+    return ml_dtype("bfloat16")
 
 
 def _checked_dtype(dtype: Any) -> np.dtype:

@@ -4,6 +4,8 @@ import abc
 import math
 from typing import Any, NamedTuple
 
+from nbreplay._storage.kept import Kept
+
 
 class ItemSpace(NamedTuple):
     """All that a selector needs to know of a buffer."""
@@ -23,6 +25,9 @@ class Selector(abc.ABC):
     @abc.abstractmethod
     def _plan(self, space: ItemSpace) -> Any:
         """A named tuple of array plans, for which `kernels._selector` is implemented."""
+
+    def _kept(self, state: Any, space: ItemSpace) -> Kept:
+        return Kept()
 
     def _has_probabilities(self) -> bool:
         """Whether a draw's chances are the same whatever was drawn before it."""

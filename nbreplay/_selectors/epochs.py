@@ -6,6 +6,7 @@ import numpy as np
 
 from nbreplay._selectors.base import ItemSpace, Selector
 from nbreplay._storage.base import zeros
+from nbreplay._storage.kept import Kept
 from nbreplay.kernels._epochs import PROGRESS, EpochsState
 
 
@@ -24,6 +25,9 @@ class Epochs(Selector):
             pool=zeros(space.slots, np.uint32),
             places=zeros(space.slots, np.uint32),
         )
+
+    def _kept(self, state: EpochsState, space: ItemSpace) -> Kept:
+        return Kept(whole={"undrawn": state.progress["undrawn"]}, by_row={"place": state.places})
 
     def _has_probabilities(self) -> bool:
         return False

@@ -13,6 +13,7 @@ from nbreplay._schema import options
 from nbreplay._selectors.base import ItemSpace, Selector
 from nbreplay._selectors.prioritized import NORMALIZERS, Prioritized
 from nbreplay._storage.base import records
+from nbreplay._storage.kept import Kept
 from nbreplay.kernels._mixture import MAX_PARTS, SETTINGS, MixtureState, NoParts
 
 
@@ -70,12 +71,21 @@ class Mixture(Selector):
                 )
         return {}
 
+    def _innermost_first(self) -> list[tuple[int, tuple[Selector, float]]]:
+        """The numbered parts. Each order of classes is compiled anew, so only one is used."""
+        return sorted(enumerate(self.parts), key=lambda part: type(part[1][0]).__name__)
+
+    def _kept(self, state: Any, space: ItemSpace) -> Kept:
+        kept = Kept()
+        for number, (selector, _) in reversed(self._innermost_first()):
+            kept, state = kept.joined(f"{number}.", selector._kept(state.first, space)), state.rest
+        return kept
+
     def _plan(self, space: ItemSpace) -> Any:
         largest = max(share for _, share in self.parts)  # The shares' own sum may overflow.
         total = math.fsum(share / largest for _, share in self.parts)
         plan: Any = NoParts()
-        # Each order of classes is compiled anew, so only one is used.
-        for selector, share in sorted(self.parts, key=lambda pair: type(pair[0]).__name__):
+        for _, (selector, share) in self._innermost_first():
             # No share underflows to 0, as a part that is left alone takes every draw.
             fraction = max(share / largest / total, math.ulp(0.0)) if share else 0.0
             settings = records(SETTINGS, dict(share=fraction, **self._weighing()))

@@ -1,51 +1,50 @@
 """Draws in the order that items came to exist."""
 
 import dataclasses
+from typing import ClassVar
 
 import numpy as np
 
 from nbreplay._selectors.base import ItemSpace, Selector
 from nbreplay._storage.base import records, zeros
+from nbreplay._storage.kept import Kept
 from nbreplay.kernels._line import LINK, PROGRESS, SETTINGS, TENTATIVE, LineState
 
 
-def _line_plan(space: ItemSpace, is_queue: bool) -> LineState:
-    return LineState(
-        settings=records(SETTINGS, dict(is_queue=is_queue)),
-        progress=zeros(1, PROGRESS),
-        tentative=zeros(1, TENTATIVE),
-        links=zeros(space.slots, LINK),
-        listed=zeros(space.slots, np.bool_),
-    )
+class _InOrder(Selector):
+    _is_queue: ClassVar[bool]
+
+    def _plan(self, space: ItemSpace) -> LineState:
+        return LineState(
+            settings=records(SETTINGS, dict(is_queue=self._is_queue)),
+            progress=zeros(1, PROGRESS),
+            tentative=zeros(1, TENTATIVE),
+            links=zeros(space.slots, LINK),
+            listed=zeros(space.slots, np.bool_),
+        )
+
+    def _kept(self, state: LineState, space: ItemSpace) -> Kept:
+        by_row = {"in_line": state.listed, "next": state.links["newer"]}
+        return Kept(whole={"front": state.progress["front"]}, by_row=by_row)
+
+    def _has_probabilities(self) -> bool:
+        return False
+
+    def _best_supply(self, items: int) -> tuple[float, float]:
+        return (items, 0) if self._is_queue else (0, items)
 
 
 @dataclasses.dataclass(frozen=True)
-class Fifo(Selector):
+class Fifo(_InOrder):
     """Draws each item once, in the order that they came to exist: a queue."""
 
     __module__ = "nbreplay"
-
-    def _plan(self, space: ItemSpace) -> LineState:
-        return _line_plan(space, is_queue=True)
-
-    def _has_probabilities(self) -> bool:
-        return False
-
-    def _best_supply(self, items: int) -> tuple[float, float]:
-        return items, 0
+    _is_queue = True
 
 
 @dataclasses.dataclass(frozen=True)
-class Newest(Selector):
+class Newest(_InOrder):
     """Draws the `batch_size` items that came to exist last, newest first."""
 
     __module__ = "nbreplay"
-
-    def _plan(self, space: ItemSpace) -> LineState:
-        return _line_plan(space, is_queue=False)
-
-    def _has_probabilities(self) -> bool:
-        return False
-
-    def _best_supply(self, items: int) -> tuple[float, float]:
-        return 0, items
+    _is_queue = False

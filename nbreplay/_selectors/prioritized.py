@@ -10,10 +10,11 @@ import numpy as np
 from nbreplay._schema import options
 from nbreplay._selectors.base import ItemSpace, Selector
 from nbreplay._storage.base import records, zeros
+from nbreplay._storage.kept import Kept
 from nbreplay.kernels import _prioritized, _row_priorities
 from nbreplay.kernels._floors import floors_length
 from nbreplay.kernels._memory import CHUNK
-from nbreplay.kernels._tree import MAX_MASS, tree_length
+from nbreplay.kernels._tree import LEAVES, MAX_MASS, tree_length
 
 NORMALIZERS = {
     "batch": _prioritized.BY_BATCH,
@@ -89,6 +90,14 @@ class Prioritized(Selector):
             waiting_count=zeros(1, np.int64),
             scratch=zeros(2 * space.max_extent, np.float64),
         )
+
+    def _kept(self, state: Any, space: ItemSpace) -> Kept:
+        by_item = state if space.max_extent <= 1 else state.by_item
+        whole = {"initial_mass": by_item.progress["initial_mass"]}
+        by_row = {"item_mass": by_item.tree[LEAVES : LEAVES + space.slots]}
+        if by_item is state:
+            return Kept(whole, by_row, by_waiting_row={"waiting_mass": state.pending})
+        return Kept(whole, {**by_row, "row_mass": state.masses})
 
     def _item_plan(self, space: ItemSpace, pending_rows: int) -> _prioritized.PrioritizedState:
         floors = floors_length(space.slots) if self.normalize == "buffer" else 0

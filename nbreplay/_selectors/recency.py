@@ -10,6 +10,7 @@ from nbreplay._schema import options
 from nbreplay._schema.casting import as_array, number_kind
 from nbreplay._selectors.base import ItemSpace, Selector
 from nbreplay._storage.base import filled, records, zeros
+from nbreplay._storage.kept import Kept
 from nbreplay.kernels._recency import AGES, SETTINGS, RecencyState
 from nbreplay.kernels._tree import MAX_MASS, tree_length
 
@@ -68,6 +69,9 @@ class Recency(Selector):
             sums=filled((given or space.rows) + 1, np.float64, self._fill_sums),
             tree=zeros(tree_length(space.streams), np.float64, [space.streams]),
         )
+
+    def _kept(self, state: RecencyState, space: ItemSpace) -> Kept:
+        return Kept(whole={"most_items": state.most_items})
 
     def _fill_table(self, table: np.ndarray) -> None:
         given = len(table) // 2

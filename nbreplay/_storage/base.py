@@ -2,10 +2,19 @@
 
 import abc
 import dataclasses
+import enum
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+
+from nbreplay.kernels._pages import NO_ADVICE
+
+
+class Use(enum.Enum):
+    INDEX = enum.auto()  # Cursors, priorities and all else that is small or read at every draw.
+    ROWS = enum.auto()
+    RECORDS = enum.auto()  # Room for compressed leaves, little of which is in use at a time.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,6 +25,7 @@ class ArrayPlan:
     dtype: Any
     head: Any = ()
     fill: Callable[[np.ndarray], None] | None = None
+    use: Use = Use.INDEX
 
     @property
     def nbytes(self) -> int:
@@ -46,27 +56,49 @@ def plans_in(plan: Any) -> Iterator[ArrayPlan]:
             yield from plans_in(member)
 
 
-def _realise(plan: Any, name: str, allocate: Callable[[str, int], np.ndarray]) -> Any:
-    if not isinstance(plan, ArrayPlan):
-        members = zip(plan._fields, plan, strict=True)
-        return plan._make(_realise(member, f"{name}.{key}", allocate) for key, member in members)
-    array = allocate(name, plan.nbytes).view(plan.dtype)
-    if len(plan.head):
-        array[: len(plan.head)] = plan.head
-    if plan.fill is not None:
-        plan.fill(array)
-    return array
+def bytes_for(plan: Any, *uses: Use) -> int:
+    return sum(array.nbytes for array in plans_in(plan) if array.use in uses)
+
+
+class Arena(abc.ABC):
+    """What one open buffer holds of a storage."""
+
+    is_on_disk = False
+    release_advice = NO_ADVICE  # What gives back the pages of `Use.RECORDS` that have died.
+
+    @abc.abstractmethod
+    def check_room(self, plan: Any, what: str) -> None:
+        """Raises `MemoryError`, or `OSError` for a disk, if these arrays cannot fit."""
+
+    @abc.abstractmethod
+    def zeroed_bytes(self, plan: ArrayPlan) -> np.ndarray:
+        """Writable uint8 zeros that start on a cache line, or on a page for `Use.RECORDS`."""
+
+    def check_growth(self, nbytes: int, more: int) -> None:  # noqa: B027
+        """Raises `MemoryError` if a compressed buffer of `nbytes` cannot take `more`."""
+
+    def check_owner(self) -> None:  # noqa: B027
+        """Raises if this process may not change the rows."""
+
+    def discard(self) -> None:  # noqa: B027
+        """Gives up what was allocated, so that it can allocate again."""
+
+    def close(self) -> None:  # noqa: B027
+        """Arrays that are still referred to stay safe to use."""
+
+    def allocate(self, plan: Any) -> Any:
+        """Nested named tuples of plans, as the same tuples of arrays."""
+        if not isinstance(plan, ArrayPlan):
+            return plan._make(map(self.allocate, plan))
+        array = self.zeroed_bytes(plan).view(plan.dtype)
+        if len(plan.head):
+            array[: len(plan.head)] = plan.head
+        if plan.fill is not None:
+            plan.fill(array)
+        return array
 
 
 class Storage(abc.ABC):
     @abc.abstractmethod
-    def _check_room(self, nbytes: int, what: str) -> None:
-        """Raises `MemoryError` if `nbytes` cannot fit."""
-
-    @abc.abstractmethod
-    def _zeroed_bytes(self, name: str, nbytes: int) -> np.ndarray:
-        """Writable uint8 zeros that start on a cache line."""
-
-    def _allocate(self, plan: Any) -> Any:
-        """Nested named tuples of plans, as the same tuples of arrays."""
-        return _realise(plan, "state", self._zeroed_bytes)
+    def _open(self) -> Arena:
+        """For a new buffer."""

@@ -4,22 +4,27 @@ import contextlib
 import dataclasses
 import mmap
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from nbreplay._storage.base import Storage
+from nbreplay._storage.base import Arena, ArrayPlan, Storage, Use, bytes_for
 from nbreplay.kernels._memory import CACHE_LINE
+from nbreplay.kernels._pages import NO_ADVICE
 from nbreplay.kernels._pinned import address_of
 
 _HUGE_PAGE = 2 << 20
 _NOT_WORTH_ASKING = 16 << 20
 _ADDRESS_SPACE = 1 << 56
 _WAYS_OUT = (
-    "Use a smaller capacity or dtype, or store each frame once with Transitions(frame_stack=...). "
-    "The other ways out, compress= and Disk storage, are not in this release."
+    "Name its images in compress=, keep it in files with storage=Disk(path), store each frame once "
+    "with Transitions(frame_stack=...), or use a smaller capacity or dtype."
 )
+# Address space alone, which may be more than the machine has. Python names the flag from 3.13 on.
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 
 
 def format_bytes(nbytes: int) -> str:
@@ -41,17 +46,17 @@ def _control_group_limits(root: Path) -> Iterator[int]:
                     yield int((root / "sys/fs/cgroup" / controllers / folder / file).read_text())
 
 
-def available_memory(root: Path = Path("/")) -> int:
-    """The least of the limits that the system reports."""
+def available_memory(root: Path = Path("/"), held: int = 0) -> int:
+    """The least of the limits that the system reports, for a caller that has `held` already."""
     limits = [_ADDRESS_SPACE]
     with contextlib.suppress(OSError, ValueError):
-        limits += _control_group_limits(root)
+        limits += (limit - held for limit in _control_group_limits(root))
     try:
         table = dict(line.split()[:2] for line in (root / "proc/meminfo").read_text().splitlines())
         limits.append((int(table["MemAvailable:"]) + int(table["SwapFree:"])) * 1024)
     except (OSError, KeyError, ValueError):
         with contextlib.suppress(AttributeError, OSError, ValueError):
-            limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+            limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") - held)
     return min(limits)
 
 
@@ -69,15 +74,45 @@ def aligned_part(memory: np.ndarray, nbytes: int, alignment: int = CACHE_LINE) -
     return memory[start : start + nbytes]
 
 
-def _mapped_zeros(nbytes: int) -> np.ndarray:
-    """Pages are taken as they are first written. Huge ones spare random reads their TLB misses."""
+def _mapped_zeros(nbytes: int, advice: str, flags: int = 0) -> np.ndarray:
+    """Pages are taken as they are first written."""
     try:
-        pages = mmap.mmap(-1, nbytes + _HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    except OSError as error:
+        flags |= mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        pages = mmap.mmap(-1, nbytes + _HUGE_PAGE, flags=flags)
+    except (OSError, OverflowError) as error:
         raise MemoryError(f"the system refused {format_bytes(nbytes)}: {error}") from error
-    with contextlib.suppress(OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
+    with contextlib.suppress(OSError, AttributeError):
+        pages.madvise(getattr(mmap, advice))
     return aligned_part(np.frombuffer(pages, np.uint8), nbytes, _HUGE_PAGE)
+
+
+def zeroed_memory(nbytes: int) -> np.ndarray:
+    if nbytes >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        return _mapped_zeros(nbytes, "MADV_HUGEPAGE")  # They spare random reads their TLB misses.
+    return aligned_part(np.zeros(nbytes + CACHE_LINE, np.uint8), nbytes)
+
+
+class _Pages(Arena):
+    release_advice = getattr(mmap, "MADV_DONTNEED", NO_ADVICE)
+
+    def check_room(self, plan: Any, what: str) -> None:
+        check_memory(bytes_for(plan, Use.INDEX, Use.ROWS), what, _WAYS_OUT)
+        if (reserved := bytes_for(plan, Use.RECORDS)) > _ADDRESS_SPACE:
+            raise MemoryError(f"{what} needs {format_bytes(reserved)} of address space")
+
+    def check_growth(self, nbytes: int, more: int) -> None:
+        if more > _NOT_WORTH_ASKING and more > available_memory(held=nbytes):
+            raise MemoryError(
+                f"this compressed buffer holds {format_bytes(nbytes)}, and the memory for "
+                f"{format_bytes(more)} more is not available. Use a smaller capacity, or "
+                "storage=Disk(path)"
+            )
+
+    def zeroed_bytes(self, plan: ArrayPlan) -> np.ndarray:
+        if plan.use is Use.RECORDS and self.release_advice != NO_ADVICE:
+            # A huge page at each end of each stream's log would outweigh what they hold.
+            return _mapped_zeros(plan.nbytes, "MADV_NOHUGEPAGE", _NO_RESERVE)
+        return zeroed_memory(plan.nbytes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,10 +121,5 @@ class Memory(Storage):
 
     __module__ = "nbreplay"
 
-    def _check_room(self, nbytes: int, what: str) -> None:
-        check_memory(nbytes, what, _WAYS_OUT)
-
-    def _zeroed_bytes(self, name: str, nbytes: int) -> np.ndarray:
-        if nbytes >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-            return _mapped_zeros(nbytes)
-        return aligned_part(np.zeros(nbytes + CACHE_LINE, np.uint8), nbytes)
+    def _open(self) -> Arena:
+        return _Pages()

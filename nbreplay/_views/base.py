@@ -8,6 +8,7 @@ import numpy as np
 
 from nbreplay._schema.field import MAX_AXES, Field, field_bytes
 from nbreplay._schema.nesting import Nest, Schema, leaves_of, map_fields
+from nbreplay._storage.kept import Kept
 
 MAX_LENGTH = 2**20
 
@@ -51,6 +52,17 @@ class View(abc.ABC):
     def _stored(self, schema: Schema) -> list[Stored]:
         """One for each leaf."""
         return [Stored(field_bytes(leaf.field)) for leaf in schema.leaves]
+
+    def _kept(self, state: Any) -> Kept:
+        return Kept()
+
+    def _history(self) -> int:
+        """How many rows before a stream's oldest item can still be read."""
+        return 0
+
+    def _compressible(self, names: tuple[str, ...]) -> set[str]:
+        """The fields that `compress=names` is to act on."""
+        return set(names)
 
     def _most_items(self, rows: int) -> int:
         """A ring of this length never holds more."""

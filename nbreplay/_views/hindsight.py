@@ -13,6 +13,7 @@ from nbreplay._schema import options
 from nbreplay._schema.casting import conform
 from nbreplay._schema.nesting import Nest, Schema, leaves_of, map_fields
 from nbreplay._storage.base import records, zeros
+from nbreplay._storage.kept import Kept
 from nbreplay._views.base import Reviser, Stored, View
 from nbreplay._views.transitions import STEP_KEYS, Transitions
 from nbreplay.kernels import _hindsight
@@ -88,6 +89,15 @@ class Hindsight(View):
 
     def _delay(self) -> int:
         return self._transitions._delay()
+
+    def _history(self) -> int:
+        return self._transitions._history()
+
+    def _compressible(self, names: tuple[str, ...]) -> set[str]:
+        return self._transitions._compressible(names)
+
+    def _kept(self, state: _hindsight.HindsightState) -> Kept:
+        return self._transitions._kept(state.transitions)
 
     def _step_limit(self) -> int:
         return 1

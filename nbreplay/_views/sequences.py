@@ -12,6 +12,7 @@ from nbreplay._schema import options
 from nbreplay._schema.field import Field
 from nbreplay._schema.nesting import Nest, Schema
 from nbreplay._storage.base import records, zeros
+from nbreplay._storage.kept import Kept
 from nbreplay._views.base import MAX_LENGTH, View, over_steps
 from nbreplay.kernels._sequences import EPISODE, SETTINGS, SequencesState
 from nbreplay.kernels._tree import MAX_CAPACITY
@@ -96,6 +97,9 @@ class Sequences(View):
 
     def _updatable(self, fields: dict[str, Nest]) -> list[str]:
         return [name for name in fields if name not in (self.episode_end or ())]
+
+    def _kept(self, state: SequencesState) -> Kept:
+        return Kept(whole={name: state.episodes[name] for name in ("first_row", "is_open")})
 
     def _plan(self, schema: Schema, streams: int, rows: int, has_stream_axis: bool) -> Any:
         names = self.episode_end or ()

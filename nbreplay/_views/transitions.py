@@ -11,6 +11,7 @@ from nbreplay._schema import options
 from nbreplay._schema.field import Field, field_bytes
 from nbreplay._schema.nesting import Leaf, Nest, Schema, leaves_of, map_fields
 from nbreplay._storage.base import records, zeros
+from nbreplay._storage.kept import Kept
 from nbreplay._views.base import MAX_LENGTH, Stored, View, over_steps
 from nbreplay.kernels import _numbers, _transitions
 from nbreplay.kernels import _transitions_read as _transitions_read
@@ -85,6 +86,17 @@ class Transitions(View):
 
     def _delay(self) -> int:
         return self._window() + self._given_frames()
+
+    def _history(self) -> int:
+        return self.frame_stack
+
+    def _compressible(self, names: tuple[str, ...]) -> set[str]:
+        # Rewards are summed where they lie.
+        return {"obs" if name == "next_obs" else name for name in names} - {"reward"}
+
+    def _kept(self, state: _transitions.TransitionsState) -> Kept:
+        latest = {name: state.episodes[name] for name in ("phase", "first_row", "last_step")}
+        return Kept(whole=latest, by_row={"marks": state.marks})
 
     def _step_limit(self) -> int:
         return self.n_step

@@ -10,7 +10,7 @@ from nbreplay._buffer.intake import Stage
 from nbreplay._schema.casting import as_array, conform
 from nbreplay._schema.field import Field, field_bytes
 from nbreplay._schema.nesting import Schema
-from nbreplay._storage.memory import Memory, check_memory
+from nbreplay._storage.memory import check_memory, zeroed_memory
 from nbreplay.kernels._leaves import gather_stack_pairs, set_leaf
 
 Minibatch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -79,7 +79,7 @@ class Screens:
         self._pool = BatchPool(Schema(dict.fromkeys(("pre", "post"), self.state)))
 
     def _column(self, field: Field) -> np.ndarray:
-        memory = Memory()._zeroed_bytes("column", self.size * field_bytes(field))
+        memory = zeroed_memory(self.size * field_bytes(field))
         return memory.view(field.dtype).reshape(self.size, *field.shape)
 
     def append(self, step: Columns) -> int:

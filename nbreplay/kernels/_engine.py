@@ -20,7 +20,14 @@ from nbreplay.kernels._items import (
 from nbreplay.kernels._jit import helper, inline, refusal
 from nbreplay.kernels._memory import CHUNK, part, stack_array, store
 from nbreplay.kernels._refusals import RefusedKeyError, RefusedValueError
-from nbreplay.kernels._ring import Ring, ring_start, slot_after, slot_of, span_bytes, write_leaves
+from nbreplay.kernels._ring import (
+    forget_rows,
+    ring_start,
+    slot_after,
+    slot_of,
+    span_bytes,
+    write_leaves,
+)
 
 # A batch's targets are the view's leaves, then these two.
 ID_TARGET, WEIGHT_TARGET = -2, -1
@@ -33,7 +40,7 @@ class Core(NamedTuple):
     kernel serves them all.
     """
 
-    ring: Ring
+    ring: Any  # A `Ring`, or a `CompressedRing`.
     items: Items
     view_state: Any  # Numba takes any attribute named `view` for numpy's method.
     selector: Any
@@ -142,7 +149,9 @@ def end_episode(core: Core, stream: int) -> None:
 def clear(core: Core) -> None:
     for stream in range(len(core.ring.written)):
         _view.forget_episode(core.view_state, stream)
-        _follow(core, stream, core.ring.written[stream], core.ring.written[stream])
+        written = core.ring.written[stream]
+        _follow(core, stream, written, written)
+        forget_rows(core.ring, stream, written - core.ring.geometry[0].history)
     _selector.commit(core.selector, core.items)
 
 

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from nbreplay.kernels import _engine, _selector, _view
+from nbreplay.kernels import _engine, _restore, _selector, _view
 from nbreplay.kernels._jit import kernel, nogil_kernel
 from nbreplay.kernels._pinned import Pinned, unpin
 
@@ -112,3 +112,14 @@ def probabilities(core: Pinned, ids: np.ndarray, slots: np.ndarray, chances: np.
 @kernel
 def list_ids(core: Pinned, ids: np.ndarray) -> None:
     _engine.list_ids(unpin(core), ids)
+
+
+@kernel
+def restore_items(core: Pinned, first_rows: np.ndarray) -> None:
+    _restore.restore_items(unpin(core), first_rows)
+
+
+@kernel
+def restore_selector(pinned: Pinned) -> None:
+    core = unpin(pinned)
+    _selector.restore_selector(core.selector, core.items)

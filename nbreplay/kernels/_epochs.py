@@ -63,6 +63,20 @@ def _on_death(selector: EpochsState, items: Items, stream: int, slot: int) -> No
     _swap(selector, place, item_count(items))
 
 
+@implements(_selector.restore_selector, EpochsState)
+def _restore_selector(selector: EpochsState, items: Items) -> None:
+    if not 0 <= selector.progress[0].undrawn <= item_count(items):
+        raise ValueError("the epoch has more items to draw than exist")
+    for slot in range(len(items.alive)):
+        if items.alive[slot]:
+            if selector.places[slot] >= item_count(items):
+                raise ValueError("an item's place in the epoch is past the last")
+            selector.pool[selector.places[slot]] = slot
+    for slot in range(len(items.alive)):
+        if items.alive[slot] and selector.pool[selector.places[slot]] != slot:
+            raise ValueError("two items have one place in the epoch")
+
+
 @implements(_selector.draw_items, EpochsState)
 def _draw_items(
     selector: EpochsState, items: Items, rng: np.ndarray, slots: np.ndarray, scratch: np.ndarray

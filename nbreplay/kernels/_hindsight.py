@@ -8,9 +8,9 @@ from nbreplay.kernels import _view
 from nbreplay.kernels._items import DEAD, Items, row_of
 from nbreplay.kernels._jit import implements, inline
 from nbreplay.kernels._memory import CHUNK, copy_few_bytes, prefetch, record, stack_array
-from nbreplay.kernels._ring import Ring, slot_of, span_bytes
+from nbreplay.kernels._ring import Ring, decode_rows, is_compressed, slot_of, span_bytes
 from nbreplay.kernels._rng import fraction, reserve
-from nbreplay.kernels._transitions import TransitionsState
+from nbreplay.kernels._transitions import STEP, TransitionsState
 
 FUTURE, FINAL, EPISODE = range(3)
 
@@ -41,6 +41,14 @@ def _plan_steps(
     return _view.plan_steps(view.transitions, ring, stream, sources, first, n, plan)
 
 
+@inline
+def _log_step(view: HindsightState, ring: Ring, stream: int, row: int, first_row: int) -> None:
+    view.started[stream] += row == first_row
+    entry = slot_of(view.settings[0].logged_episodes, stream, view.started[stream])
+    view.log[entry].first_row, view.log[entry].last_row = first_row, row + 1
+    view.entries[slot_of(ring.geometry[0].rows, stream, row)] = entry
+
+
 @implements(_view.write_step, HindsightState)
 def _write_step(
     view: HindsightState,
@@ -53,12 +61,19 @@ def _write_step(
 ) -> int:
     row = _view.write_step(view.transitions, ring, counters, stream, sources, step, how)
     if row != _view.NO_ROW:
-        first_row = view.transitions.episodes[stream].first_row
-        view.started[stream] += row == first_row
-        entry = slot_of(view.settings[0].logged_episodes, stream, view.started[stream])
-        view.log[entry].first_row, view.log[entry].last_row = first_row, row + 1
-        view.entries[slot_of(ring.geometry[0].rows, stream, row)] = entry
+        _log_step(view, ring, stream, row, view.transitions.episodes[stream].first_row)
     return row
+
+
+@implements(_view.restore_view, HindsightState)
+def _restore_view(view: HindsightState, ring: Ring, items: Items, stream: int) -> None:
+    _view.restore_view(view.transitions, ring, items, stream)
+    first_row = items.queues[stream].oldest
+    for row in range(first_row, ring.written[stream]):
+        if view.transitions.marks[slot_of(ring.geometry[0].rows, stream, row)] & STEP:
+            _log_step(view, ring, stream, row, first_row)
+        else:
+            first_row = row + 1
 
 
 @implements(_view.close_episode, HindsightState)
@@ -136,6 +151,8 @@ def _revise_items(
         for leaf in (leaves.desired, next_obs + leaves.desired):
             target, width = span_bytes(targets[leaf]), column.width
             for i in range(len(slots)):
-                if goals[i] != DEAD:
+                if goals[i] != DEAD and is_compressed(ring, leaves.achieved):
+                    decode_rows(ring, leaves.achieved, goals[i], 1, target, (item + i) * width)
+                elif goals[i] != DEAD:
                     at = column.start + goals[i] * column.stride
                     copy_few_bytes(target, (item + i) * width, ring.data, at, width)

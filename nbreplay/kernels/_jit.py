@@ -9,8 +9,8 @@
 | `public`    | Python and nopython | a thin front of a kernel, compiled into the caller    |
 | `twin`      | Python and nopython | a conversion with one body for each side              |
 
-Kernels and helpers borrow their arrays and never allocate, so they are compiled without Numba's
-reference counting, which otherwise stays in any loop that can raise.
+Kernels and helpers borrow their arrays, so they are compiled without Numba's reference counting,
+which otherwise stays in any loop that can raise. Only `allocating` and `refusal` helpers allocate.
 """
 
 import functools
@@ -111,6 +111,11 @@ def inline(function: Function) -> Function:
 def viewer(function: Function) -> Function:
     """A helper that returns a borrowed part of an array. Numba allows that only with counting."""
     return _helper(function, _part(function, forceinline=True, _nrt=True))
+
+
+def allocating(function: Function) -> Function:
+    """A helper with scratch of its own. A `part` of that does not keep it alive; a call does."""
+    return _helper(function, _part(function, _nrt=True))
 
 
 def refusal(function: Function) -> Function:

@@ -57,6 +57,29 @@ def _on_death(selector: LineState, items: Items, stream: int, slot: int) -> None
         _unlink(selector, slot)
 
 
+@implements(_selector.restore_selector, LineState)
+def _restore_selector(selector: LineState, items: Items) -> None:
+    """A walk that first comes back to the front after `count` listed items has met each once."""
+    progress, links = selector.progress[0], selector.links
+    for slot in range(len(links)):
+        listed, alive = selector.listed[slot], items.alive[slot]
+        if listed != alive and (listed or not selector.settings[0].is_queue):
+            raise ValueError("the items in line are not those that exist")
+        progress.count += listed
+    slot = progress.front
+    if not 0 <= slot < len(links):
+        raise ValueError("the front of the line is outside the buffer")
+    for left in range(progress.count - 1, -1, -1):
+        newer = int(np.int64(links[slot].newer))
+        if (
+            not selector.listed[slot]
+            or newer >= len(links)
+            or (newer == progress.front) != (left == 0)
+        ):
+            raise ValueError("the line of items is broken")
+        links[newer].older, slot = slot, newer
+
+
 @implements(_selector.take_back, LineState)
 def _take_back(selector: LineState, items: Items) -> None:
     selector.tentative[0].count = selector.tentative[0].last = 0

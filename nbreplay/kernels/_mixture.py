@@ -95,6 +95,12 @@ def _lower_max_priority(mixture: MixtureState, items: Items) -> None:
     _selector.lower_max_priority(mixture.rest, items)
 
 
+@implements(_selector.restore_selector, MixtureState)
+def _restore_selector(mixture: MixtureState, items: Items) -> None:
+    _selector.restore_selector(mixture.first, items)
+    _selector.restore_selector(mixture.rest, items)
+
+
 @implements(_selector.supply, NoParts)
 def _no_supply(mixture: NoParts, items: Items) -> tuple[int, int]:
     return 0, 0

@@ -14,7 +14,14 @@ from nbreplay.kernels._jit import helper, implements, inline
 from nbreplay.kernels._memory import CHUNK, part, prefetch, record, stack_array
 from nbreplay.kernels._power import power
 from nbreplay.kernels._rng import fraction, reserve
-from nbreplay.kernels._tree import CAPACITY, LEAVES, find_leaves, refresh_ancestors, total_mass
+from nbreplay.kernels._tree import (
+    CAPACITY,
+    LEAVES,
+    MAX_MASS,
+    find_leaves,
+    refresh_ancestors,
+    total_mass,
+)
 from nbreplay.kernels._tree_node import FANOUT
 from nbreplay.kernels._uniform import draw_evenly
 
@@ -51,6 +58,12 @@ class PrioritizedState(NamedTuple):
 @inline
 def mass_of(priority: float, alpha: float, eps: float) -> float:
     return power(priority + eps, alpha)
+
+
+@inline
+def _is_mass(mass: float) -> bool:
+    """The largest priority's mass may be rounded to a little over the limit."""
+    return 0.0 <= mass <= 2.0 * MAX_MASS or mass == INFINITE_MASS
 
 
 @helper
@@ -170,6 +183,28 @@ def _lower_max_priority(selector: PrioritizedState, items: Items) -> None:
         for mass in part(selector.tree, LEAVES, int(selector.tree[CAPACITY])):
             largest = max(largest, mass)
         selector.progress[0].initial_mass = largest
+
+
+@helper
+def check_masses(masses: np.ndarray) -> None:
+    for mass in masses:
+        if not _is_mass(mass):
+            raise ValueError("a priority is negative, too large or not a number")
+
+
+@implements(_selector.restore_selector, PrioritizedState)
+def _restore_selector(selector: PrioritizedState, items: Items) -> None:
+    masses = part(selector.tree, LEAVES, len(items.alive))
+    check_masses(masses)
+    check_masses(selector.pending)
+    if not _is_mass(selector.progress[0].initial_mass):
+        raise ValueError("the priority of new rows is negative, too large or not a number")
+    for slot in range(len(masses)):
+        if items.alive[slot]:
+            note_stale(selector, items, slot)
+        elif masses[slot]:
+            raise ValueError("a row where no item starts has an item's priority")
+    _selector.commit(selector, items)
 
 
 @helper

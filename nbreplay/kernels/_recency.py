@@ -59,6 +59,14 @@ def _on_death(selector: RecencyState, items: Items, stream: int, slot: int) -> N
     _recount(selector, items, stream)
 
 
+@implements(_selector.restore_selector, RecencyState)
+def _restore_selector(selector: RecencyState, items: Items) -> None:
+    for stream in range(len(items.queues)):
+        if not items.queues[stream].count <= selector.most_items[0] <= items.queues[stream].rows:
+            raise ValueError("the most items that a stream has held is impossible")
+        _recount(selector, items, stream)
+
+
 @helper
 def _find_ages(sums: np.ndarray, points: np.ndarray, ages: np.ndarray) -> None:
     """The last age whose sum is at most each point. All bisect together, so misses overlap."""

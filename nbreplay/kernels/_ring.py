@@ -2,14 +2,15 @@
 
 A *row* is a stream's running number for what it stored. Its *slot* is where it lives:
 `stream * rows + row % rows`, so neighbours in a stream are neighbours in memory. Leaf `i` of a
-slot is `columns[i].width` bytes at `columns[i].start + slot * columns[i].stride`.
+slot is `columns[i].width` bytes at `columns[i].start + slot * columns[i].stride`, unless it is
+compressed. Only a `CompressedRing` has such leaves, so no other buffer compiles their code.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbreplay.kernels._jit import helper, inline, viewer
+from nbreplay.kernels._jit import helper, inline, interface, viewer
 from nbreplay.kernels._memory import (
     CACHE_LINE,
     bytes_at,
@@ -17,9 +18,11 @@ from nbreplay.kernels._memory import (
     part,
     prefetch,
     record,
+    same_bytes,
 )
 
-GEOMETRY = record(rows=np.int64, packed_width=np.int64)
+# `history` is how many rows before a stream's oldest item can still be read.
+GEOMETRY = record(rows=np.int64, packed_width=np.int64, history=np.int64)
 COLUMN = record(start=np.int64, stride=np.int64, width=np.int64)
 # Where one leaf of a caller's steps, or of a batch, lies. A length of 0 leaves the leaf out.
 SPAN = record(address=np.int64, length=np.int64)
@@ -57,6 +60,65 @@ def slot_after(start: int, rows: int, slot: int, distance: int) -> int:
     return slot + rows if slot < start else slot
 
 
+@interface
+def is_compressed(ring: Any, leaf: int) -> bool:
+    return False
+
+
+@interface
+def encode_row(ring: Any, leaf: int, slot: int, source: np.ndarray, at: int) -> None:
+    """Stores a compressed leaf. A stream's rows come in order, each at most once."""
+
+
+@interface
+def decode_rows(ring: Any, leaf: int, slot: int, count: int, target: np.ndarray, to: int) -> None:
+    """Writes a compressed leaf of one or more rows from `slot` on, one after another."""
+
+
+@interface
+def decode_stack(
+    ring: Any, leaf: int, slot: int, count: int, stack: np.ndarray, unit: int, repeat: bool
+) -> None:
+    """Likewise, as the newest frames of a stack whose others are padding."""
+
+
+@interface
+def decodes_to(ring: Any, leaf: int, slot: int, source: np.ndarray, at: int) -> bool:
+    return False
+
+
+@interface
+def prefetch_records(ring: Any, leaf: int, slots: np.ndarray) -> None:
+    """Starts loading what a compressed leaf of these slots is decoded from."""
+
+
+@interface
+def forget_rows(ring: Any, stream: int, stop: int) -> None:
+    """No row before `stop` will be read again."""
+
+
+@interface
+def restore_ring(ring: Any, stream: int, first_row: int) -> None:
+    """Checks what was loaded of the rows from `first_row` on, and derives the rest."""
+
+
+@inline
+def write_leaf(ring: Ring, leaf: int, slot: int, source: np.ndarray, at: int) -> None:
+    if is_compressed(ring, leaf):
+        encode_row(ring, leaf, slot, source, at)
+    else:
+        column = ring.columns[leaf]
+        copy_few_bytes(ring.data, column.start + slot * column.stride, source, at, column.width)
+
+
+@inline
+def leaf_equals(ring: Ring, leaf: int, slot: int, source: np.ndarray, at: int) -> bool:
+    if is_compressed(ring, leaf):
+        return decodes_to(ring, leaf, slot, source, at)
+    column = ring.columns[leaf]
+    return same_bytes(ring.data, column.start + slot * column.stride, source, at, column.width)
+
+
 @helper
 def prefetch_rows(ring: Ring, slots: np.ndarray) -> None:
     width = ring.geometry[0].packed_width
@@ -72,10 +134,7 @@ def write_leaves(
 ) -> None:
     """Stores leaves `first` to `stop` of step number `step` of the sources."""
     for leaf in range(first, stop):
-        column = ring.columns[leaf]
-        to = column.start + slot * column.stride
-        source = span_bytes(sources[leaf])
-        copy_few_bytes(ring.data, to, source, step * column.width, column.width)
+        write_leaf(ring, leaf, slot, span_bytes(sources[leaf]), step * ring.columns[leaf].width)
 
 
 @inline
@@ -109,5 +168,10 @@ def read_leaves(
             continue
         column = ring.columns[leaf]
         start, stride, width = column.start, column.stride, column.width
+        if is_compressed(ring, leaf):
+            prefetch_records(ring, leaf, slots)
+            for i in range(len(slots)):
+                decode_rows(ring, leaf, slots[i], 1, target, (item + i) * width)
+            continue
         for i in range(len(slots)):
             copy_few_bytes(target, (item + i) * width, ring.data, start + slots[i] * stride, width)

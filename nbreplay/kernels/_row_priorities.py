@@ -15,6 +15,7 @@ from nbreplay.kernels._memory import part, prefetch, record
 from nbreplay.kernels._prioritized import (
     INFINITE_MASS,
     PrioritizedState,
+    check_masses,
     mass_of,
     note_given,
     note_stale,
@@ -225,6 +226,12 @@ def _lower_max_priority(selector: RowPrioritiesState, items: Items) -> None:
                 held_until = row + int(np.int64(items.extents[slot]))
             if row < held_until:
                 note_given(selector.by_item, selector.masses[slot])
+
+
+@implements(_selector.restore_selector, RowPrioritiesState)
+def _restore_selector(selector: RowPrioritiesState, items: Items) -> None:
+    check_masses(selector.masses)
+    _selector.restore_selector(selector.by_item, items)
 
 
 @implements(_selector.draw_items, RowPrioritiesState)

@@ -63,6 +63,11 @@ def commit(selector: Any, items: Items) -> None:
 
 
 @interface
+def restore_selector(selector: Any, items: Items) -> None:
+    """Checks what was loaded, and derives the rest. Raises `ValueError` if it is impossible."""
+
+
+@interface
 def lower_max_priority(selector: Any, items: Items) -> None:
     """Forgets the priorities that nothing in the buffer has."""
 

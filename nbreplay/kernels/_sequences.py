@@ -21,7 +21,17 @@ from nbreplay.kernels._memory import (
     stack_array,
     zero_bytes,
 )
-from nbreplay.kernels._ring import Ring, append_row, ring_start, span_bytes, write_mask
+from nbreplay.kernels._ring import (
+    Ring,
+    append_row,
+    decode_rows,
+    is_compressed,
+    prefetch_records,
+    ring_start,
+    slot_of,
+    span_bytes,
+    write_mask,
+)
 
 SETTINGS = record(length=np.int64, period=np.int64, min_length=np.int64)
 EPISODE = record(first_row=np.int64, is_open=np.bool_)
@@ -91,6 +101,22 @@ def _item_steps(view: SequencesState, ring: Ring, items: Items, slot: int) -> in
     return extent_of(items, slot) if len(view.end_leaves) else view.settings[0].length
 
 
+@implements(_view.restore_view, SequencesState)
+def _restore_view(view: SequencesState, ring: Ring, items: Items, stream: int) -> None:
+    settings, episode, queue = view.settings[0], view.episodes[stream], items.queues[stream]
+    written, reached = ring.written[stream], 0
+    if not 0 <= episode.first_row <= written - episode.is_open:
+        raise ValueError("the latest episode starts outside its stream's rows")
+    shortest = settings.min_length if len(view.end_leaves) else settings.length
+    for row in range(queue.oldest, queue.settled):
+        slot = slot_of(queue.rows, stream, row)
+        if items.alive[slot]:
+            extent = extent_of(items, slot)
+            if not (shortest <= extent <= settings.length and reached <= row + extent <= written):
+                raise ValueError("a sequence has a length that its rows cannot give")
+            reached = row + extent
+
+
 @helper
 def _read_windows(
     ring: Ring,
@@ -141,7 +167,14 @@ def _gather_items(
         unwrapped[i] = min(steps[i], ring_start(rows, slots[i]) + rows - slots[i])
     for leaf in range(len(ring.columns)):
         target = span_bytes(targets[leaf])
-        if len(target):
+        if len(target) and is_compressed(ring, leaf):
+            width = ring.columns[leaf].width
+            prefetch_records(ring, leaf, slots)
+            for i in range(len(slots)):
+                to = (item + i) * length * width
+                decode_rows(ring, leaf, slots[i], steps[i], target, to)
+                zero_bytes(target, to + steps[i] * width, (length - steps[i]) * width)
+        elif len(target):
             _read_windows(ring, leaf, slots, steps, unwrapped, target, item, length)
     if len(view.end_leaves):
         for i in range(len(slots)):

@@ -94,3 +94,30 @@ def _item_steps(view: TransitionsState, ring: Ring, items: Items, slot: int) -> 
     rows = ring.geometry[0].rows
     start = ring_start(rows, slot)
     return window_steps(view.marks, ENDS, start, rows, slot, max(view.settings[0].length, 1))
+
+
+@implements(_view.restore_view, TransitionsState)
+def _restore_view(view: TransitionsState, ring: Ring, items: Items, stream: int) -> None:
+    settings, episode, queue = view.settings[0], view.episodes[stream], items.queues[stream]
+    written, is_open = ring.written[stream], episode.phase == OPEN
+    if not (
+        CLOSED <= episode.phase <= JUST_ENDED
+        and 0 <= episode.first_row <= episode.last_step <= max(written - 2, 0)
+        and (episode.phase == CLOSED or written > settings.given_frames)
+        and (not is_open or episode.last_step == written - 2 >= queue.oldest)
+    ):
+        raise ValueError("the latest episode's phase or rows are impossible")
+    goes_on = False
+    for row in range(queue.oldest, written):
+        slot = slot_of(queue.rows, stream, row)
+        marks = int(view.marks[slot])
+        if marks & STEP:
+            whole = settings.given_frames > 1 and (marks & ENDS) != 0
+            sound = marks < 2 * WHOLE_NEXT and (whole or not marks & WHOLE_NEXT)
+            sound &= row + (settings.frames if marks & WHOLE_NEXT else 1) < written
+        else:
+            sound = marks == 0 and not items.alive[slot]
+            sound &= goes_on == (is_open and row == written - 1)
+        if not sound:
+            raise ValueError("a row's marks do not fit its neighbours or its item")
+        goes_on = marks & (STEP | ENDS) == STEP

@@ -11,6 +11,9 @@ from nbreplay.kernels._numbers import store_float
 from nbreplay.kernels._returns import bootstrap_discount, discounted_sum, window_steps
 from nbreplay.kernels._ring import (
     Ring,
+    decode_stack,
+    is_compressed,
+    prefetch_records,
     prefetch_rows,
     read_leaves,
     ring_start,
@@ -81,15 +84,23 @@ def _read_stacks(
     """An item's two stacks are built together, as they share most of their frames."""
     settings, rows = view.settings[0], ring.geometry[0].rows
     frames, repeat = settings.frames, settings.repeat_padding
+    for leaf in range(settings.obs_leaves):
+        if is_compressed(ring, leaf):
+            prefetch_records(ring, leaf, slots)
     for i in range(len(slots)):
         start = ring_start(rows, slots[i])
         for slot, first_leaf in ((slots[i], 0), (next_slots[i], settings.reward_leaf + 1)):
             behind = frames_behind(view.marks, FIRST, start, rows, slot, frames)
             for leaf in range(settings.obs_leaves):
                 target, column = span_bytes(targets[first_leaf + leaf]), ring.columns[leaf]
-                if len(target):
-                    length, unit = frames * column.width, view.units[leaf]
-                    stack = part(target, (item + i) * length, length)
+                if len(target) == 0:
+                    continue
+                length, unit = frames * column.width, view.units[leaf]
+                stack = part(target, (item + i) * length, length)
+                if is_compressed(ring, leaf):
+                    oldest = slot_after(start, rows, slot, -behind)
+                    decode_stack(ring, leaf, oldest, behind + 1, stack, unit, repeat)
+                else:
                     data = part(ring.data, column.start, len(ring.data) - column.start)
                     build_stack(
                         stack, data, column.stride, unit, start, rows, slot, behind, frames, repeat

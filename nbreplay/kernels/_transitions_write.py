@@ -7,9 +7,9 @@ import numpy as np
 from nbreplay.kernels import _view
 from nbreplay.kernels._frames import separate_frames
 from nbreplay.kernels._jit import helper, implements, inline, refusal, viewer
-from nbreplay.kernels._memory import copy_bytes, part, same_bytes
+from nbreplay.kernels._memory import part, same_bytes
 from nbreplay.kernels._refusals import RefusedValueError
-from nbreplay.kernels._ring import Ring, slot_of, span_bytes, write_leaves
+from nbreplay.kernels._ring import Ring, leaf_equals, slot_of, span_bytes, write_leaf, write_leaves
 from nbreplay.kernels._transitions import (
     CLOSED,
     ENDS,
@@ -58,8 +58,7 @@ def _follows_stored(
         column, frames = ring.columns[leaf], _given_frames(view, ring, sources, step, leaf, False)
         for i in range(settings.given_frames):
             slot = slot_of(ring.geometry[0].rows, stream, first_row + i)
-            at = column.start + slot * column.stride
-            if not same_bytes(frames, i * column.width, ring.data, at, column.width):
+            if not leaf_equals(ring, leaf, slot, frames, i * column.width):
                 return False
     return True
 
@@ -157,9 +156,8 @@ def _append_frames(
     for leaf in range(view.settings[0].obs_leaves):
         column, frames = ring.columns[leaf], _given_frames(view, ring, sources, step, leaf, is_next)
         for i in range(count):
-            to = column.start + slot_of(rows, stream, written + i) * column.stride
             at = len(frames) - (count - i) * column.width
-            copy_bytes(ring.data, to, frames, at, column.width)
+            write_leaf(ring, leaf, slot_of(rows, stream, written + i), frames, at)
     for i in range(count):
         view.marks[slot_of(rows, stream, written + i)] = 0
     ring.written[stream] = written + count

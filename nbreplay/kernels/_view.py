@@ -59,6 +59,14 @@ def forget_episode(view: Any, stream: int) -> None:
 
 
 @interface
+def restore_view(view: Any, ring: Ring, items: Items, stream: int) -> None:
+    """Checks what was loaded of a stream, whose cursors are sound, and derives the rest.
+
+    Raises `ValueError` for what no calls could have left.
+    """
+
+
+@interface
 def item_rows(view: Any, ring: Ring, stream: int) -> tuple[int, int]:
     """The oldest row where an item may still start, and the first where that is undecided."""
     raise NotImplementedError

@@ -1,0 +1,208 @@
+"""Saves, loads, pickles and copies a buffer. All four go through its `Sections`."""
+
+import contextlib
+import dataclasses
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from nbreplay._buffer.design import Design, check_part
+from nbreplay._buffer.engine import Engine
+from nbreplay._buffer.sections import Sections, Tables
+from nbreplay._checkpoint import descriptions, manifest
+from nbreplay._checkpoint.commit import commit
+from nbreplay._checkpoint.files import MANIFEST, Files, FilesInMemory, Folder
+from nbreplay._checkpoint.index import CHUNK, believing
+from nbreplay._checkpoint.manifest import member, whole
+from nbreplay._checkpoint.progress import Meter, Progress, meter_for
+from nbreplay._checkpoint.reader import Reader
+from nbreplay._checkpoint.tables import Table, blocks_of
+from nbreplay._checkpoint.workers import Scratch
+from nbreplay._checkpoint.writer import Writer
+from nbreplay._errors import CheckpointError, MissingCheckpointError
+from nbreplay._schema.nesting import Schema, declared_fields
+from nbreplay._storage.base import Storage
+from nbreplay._storage.folders import checked_path
+from nbreplay._storage.memory import Memory, check_memory
+from nbreplay._views.base import View
+from nbreplay.kernels._tree import MAX_CAPACITY
+
+# `ReplayBuffer._start`.
+Start = Callable[[Design, Schema | None, Callable[[Engine], None]], None]
+
+_COUNTERS = ("inserts", "samples", "dropped_updates", "episodes", "breaks", "noticed", "warned")
+_WEIGHTS = "recency_weights"
+_BYTES_FOR_A_WEIGHT = 64  # As a Python float in a list and a tuple.
+
+
+def _fields_to_json(schema: Schema) -> Any:
+    if sys.byteorder != "little":
+        raise TypeError("checkpoints are little-endian, and this machine is not")
+    for leaf in schema.leaves:
+        said = json.loads(json.dumps(descriptions.nest_to_json(leaf.field)))
+        with contextlib.suppress(ValueError, TypeError):
+            if descriptions.nest_from_json(said) == leaf.field:
+                continue
+        raise TypeError(f"{leaf.label}: a checkpoint cannot describe the dtype {leaf.field.dtype}")
+    return descriptions.nest_to_json(schema.fields)["dict"]
+
+
+@contextlib.contextmanager
+def _contents(design: Design, engine: Engine | None) -> Iterator[tuple[dict[str, Any], Tables]]:
+    """What the manifest says of the buffer, and its sections, which hold still meanwhile."""
+    weights: list[float] = []
+    said: dict[str, Any] = {
+        "capacity": design.capacity,
+        "streams": design.streams,
+        "view": descriptions.view_to_json(design.view),
+        "selector": descriptions.selector_to_json(design.selector, weights),
+        "compress": design.compress,
+        "fields": None if engine is None else _fields_to_json(engine.schema),
+        "rng": f"{design.rng_state:016x}",
+        "counters": dict.fromkeys(_COUNTERS, 0),
+    }
+    tables = {_WEIGHTS: Table.whole(np.array(weights, np.float64))}
+    if engine is None:
+        yield said, tables
+        return
+    with engine.held_still():
+        said["rng"] = f"{engine.core.rng[0]:016x}"
+        said["counters"] = {name: int(engine.core.counters[0][name]) for name in _COUNTERS}
+        sections = Sections(design, engine)
+        yield said, tables | sections.cursors() | sections.rows()
+
+
+def _saved_design(reader: Reader, storage: Storage) -> tuple[Design, Schema | None]:
+    said = reader.manifest
+    with believing(reader.files):
+        count = reader.section_bytes(_WEIGHTS) // 8
+    check_memory(count * _BYTES_FOR_A_WEIGHT, "the checkpoint's table of Recency weights", "")
+    reader.fill({_WEIGHTS: Table.whole(weights := np.zeros(count))})
+
+    def take_weights(count: int) -> np.ndarray:
+        nonlocal weights
+        taken, weights = weights[:count], weights[count:]
+        if len(taken) < count:
+            raise ValueError("it counts more Recency weights than there are")
+        return taken
+
+    with believing(reader.files):
+        if not 0 <= (rng_state := int(member(said, "rng", str), 16)) < 2**64:
+            raise ValueError("rng is not a 64-bit number")
+        design = Design(
+            capacity=whole(said, "capacity"),
+            streams=member(said, "streams", object),
+            view=descriptions.view_from_json(member(said, "view", dict)),
+            selector=descriptions.selector_from_json(member(said, "selector", dict), take_weights),
+            storage=storage,
+            compress=member(said, "compress", list),
+            rng_state=rng_state,
+        )
+        if design.space.slots > MAX_CAPACITY:
+            raise ValueError(f"capacity is over {MAX_CAPACITY:,}")
+        if (fields := member(said, "fields", list, type(None))) is None:
+            return design, None
+        return design, design.schema(declared_fields(descriptions.nest_from_json({"dict": fields})))
+
+
+def _checked_view(saved: View, given: View | None) -> View:
+    expected = descriptions.view_to_json(saved)
+    if given is None:
+        if descriptions.callables_of(saved):
+            options = {key: value for key, value in expected.items() if key != "kind"}
+            raise ValueError(
+                "view: a checkpoint holds no callables, so pass its Hindsight view again as "
+                f"load(path, view=...). It was saved with {options}"
+            )
+        return saved
+    for key, value in descriptions.view_to_json(given).items():
+        if expected[key] != value:
+            raise ValueError(f"view: expected {key}={expected[key]!r}, as saved, got {value!r}")
+    return given
+
+
+def _read(
+    start: Start, files: Files, storage: Storage, meter: Meter, view_for: Callable[[View], View]
+) -> None:
+    reader = Reader(files, meter)
+    design, schema = _saved_design(reader, storage)
+    design = dataclasses.replace(design, view=view_for(design.view))
+
+    def fill(engine: Engine) -> None:
+        with believing(files):
+            for name in _COUNTERS:
+                engine.core.counters[name] = whole(member(reader.manifest, "counters", dict), name)
+        Sections(design, engine).fill(reader.fill, lambda: believing(files))
+        reader.finish()
+
+    if schema is None:
+        reader.finish()
+    start(design, schema, fill)
+
+
+def save(design: Design, engine: Engine | None, path: Any, progress: Progress) -> None:
+    path = checked_path(path)
+    with _contents(design, engine) as (said, tables), meter_for(progress, "saving") as meter:
+        commit(path, said, tables, meter)
+
+
+def load(start: Start, path: Any, storage: Storage, view: View | None, progress: Progress) -> None:
+    folder = Folder(checked_path(path))
+    check_part("storage", storage, Storage, "Memory")
+    if view is not None:
+        check_part("view", view, View, "Hindsight")
+    if not folder.path.exists():
+        raise MissingCheckpointError(f"{folder.where(MANIFEST)} is missing, and so is its folder")
+    if not folder.path.is_dir():
+        raise CheckpointError(f"{folder.path} is not a folder, which a checkpoint is")
+    with folder.locked(shared=True), meter_for(progress, "loading") as meter:
+        if MANIFEST not in folder.names():
+            raise MissingCheckpointError(
+                f"{folder.where(MANIFEST)} is missing: it was removed, or no save has finished"
+            )
+        _read(start, folder, storage, meter, lambda saved: _checked_view(saved, view))
+
+
+def pickled(design: Design, engine: Engine | None) -> dict[str, Any]:
+    """A checkpoint's files, so that a pickle is of the same stable format."""
+    files = FilesInMemory({})
+    with _contents(design, engine) as (said, tables):
+        nbytes = sum(table.nbytes for table in tables.values())
+        check_memory(nbytes, "pickling this buffer", "`save` makes no second copy.")
+        placed = Writer(files, np.empty(0, CHUNK), Meter()).write(tables, threads=1)
+    files.contents[MANIFEST] = manifest.sealed(said | placed)
+    return {"files": files.contents, "callables": descriptions.callables_of(design.view)}
+
+
+def unpickle(start: Start, state: dict[str, Any]) -> None:
+    def view_for(saved: Any) -> View:
+        return dataclasses.replace(saved, **state["callables"])
+
+    _read(start, FilesInMemory(state["files"]), Memory(), Meter(), view_for)
+
+
+def copy(design: Design, engine: Engine | None, start: Start) -> None:
+    design = dataclasses.replace(design, storage=Memory())
+    if engine is None:
+        start(design, None, lambda _: None)
+        return
+
+    def fill(twin: Engine) -> None:
+        originals, scratch = Sections(design, engine), Scratch()
+        sources = originals.cursors() | originals.rows()
+
+        def read(tables: Tables) -> None:
+            for name, table in tables.items():
+                lengths = table.chunk_lengths()
+                for some, at in blocks_of(lengths):
+                    sources[name].read(at, block := scratch.of(int(lengths[some].sum())))
+                    table.write(at, block)
+
+        twin.core.rng[:], twin.core.counters[:] = engine.core.rng, engine.core.counters
+        Sections(design, twin).fill(read)
+
+    with engine.held_still():
+        start(design, engine.schema, fill)

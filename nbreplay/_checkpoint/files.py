@@ -1,0 +1,116 @@
+"""The files of a checkpoint: in a folder, or in memory for a pickle."""
+
+import abc
+import contextlib
+import io
+import os
+import re
+import stat
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from nbreplay._storage.locks import lock, unlock
+
+MANIFEST, DRAFT = "manifest.json", "nbreplay-manifest.draft"
+DATA_NAME = re.compile(r"nbreplay-([0-9]{6,18})\.data")
+
+_locked = threading.local()
+
+
+def data_name(number: int) -> str:
+    return f"nbreplay-{number:06}.data"
+
+
+class Files(abc.ABC):
+    """Every name that it is given is one of those above."""
+
+    @abc.abstractmethod
+    def names(self) -> list[str]: ...
+
+    @abc.abstractmethod
+    def where(self, name: str) -> str:
+        """As errors show the file."""
+
+    @abc.abstractmethod
+    def size(self, name: str) -> int: ...
+
+    @abc.abstractmethod
+    def open(self, name: str) -> BinaryIO: ...
+
+    @abc.abstractmethod
+    def create(self, name: str) -> contextlib.AbstractContextManager[BinaryIO]:
+        """A new file, which is safely stored once the block has ended without an error."""
+
+
+class Folder(Files):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def names(self) -> list[str]:
+        return os.listdir(self.path)
+
+    def where(self, name: str) -> str:
+        return str(self.path / name)
+
+    def size(self, name: str) -> int:
+        status = (self.path / name).stat()
+        if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
+            raise FileNotFoundError(self.where(name))
+        return status.st_size
+
+    def open(self, name: str) -> BinaryIO:
+        return (self.path / name).open("rb")
+
+    @contextlib.contextmanager
+    def create(self, name: str) -> Iterator[BinaryIO]:
+        try:
+            with (self.path / name).open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            if error.errno and not error.filename:
+                error.filename = self.where(name)
+            raise
+
+    @contextlib.contextmanager
+    def locked(self, shared: bool) -> Iterator[None]:
+        """A save waits for other saves and loads, whose files it might remove."""
+        held, own = vars(_locked).setdefault("folders", set()), os.path.realpath(self.path)
+        if own in held:  # From a progress function or a signal handler, it would wait for ever.
+            raise ValueError(f"path: this thread is already saving or loading {self.path}")
+        with contextlib.ExitStack() as stack:
+            stack.callback(held.discard, own)
+            held.add(own)
+            if hasattr(os, "O_DIRECTORY"):
+                descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+                stack.callback(os.close, descriptor)
+                stack.callback(unlock, descriptor)
+                lock(descriptor, shared=shared)
+            yield
+
+
+class FilesInMemory(Files):
+    def __init__(self, contents: dict[str, bytes]) -> None:
+        self.contents = contents
+
+    def names(self) -> list[str]:
+        return list(self.contents)
+
+    def where(self, name: str) -> str:
+        return f"the pickle's {name}"
+
+    def size(self, name: str) -> int:
+        if name not in self.contents:
+            raise FileNotFoundError(name)
+        return len(self.contents[name])
+
+    def open(self, name: str) -> BinaryIO:
+        return io.BytesIO(self.contents[name])
+
+    @contextlib.contextmanager
+    def create(self, name: str) -> Iterator[BinaryIO]:
+        yield (file := io.BytesIO())
+        self.contents[name] = file.getvalue()

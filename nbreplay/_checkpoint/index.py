@@ -1,0 +1,138 @@
+"""The index: where each chunk of each section lies, and its checksum."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from nbreplay._checkpoint import manifest
+from nbreplay._checkpoint.files import MANIFEST, Files, data_name
+from nbreplay._checkpoint.manifest import member, whole
+from nbreplay._checkpoint.tables import checksums_of
+from nbreplay._checkpoint.workers import Scratch
+from nbreplay._errors import CheckpointError
+
+CHUNK = np.dtype([("file", "<i8"), ("offset", "<i8"), ("length", "<i8"), ("xxh64", "<u8")])
+# The section of all that the files hold and no other section uses, so that no byte goes unchecked.
+UNUSED = "unused"
+
+
+def checksum_text(chunks: np.ndarray) -> str:
+    return f"{checksums_of(chunks.view(np.uint8), np.array([chunks.nbytes]))[0]:016x}"
+
+
+def spans_of(chunks: np.ndarray) -> Iterator[tuple[slice, int, int, int]]:
+    """The chunks that follow each other in a file, with that file, their offset and their bytes."""
+    files, offsets = chunks["file"], chunks["offset"]
+    ends = offsets + chunks["length"]
+    cuts = np.flatnonzero((files[1:] != files[:-1]) | (offsets[1:] != ends[:-1])) + 1
+    for a, b in itertools.pairwise([0, *cuts.tolist(), len(chunks)] if len(chunks) else []):
+        yield slice(a, b), int(files[a]), int(offsets[a]), int(ends[b - 1] - offsets[a])
+
+
+@contextlib.contextmanager
+def reading(files: Files, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, IsADirectoryError):
+        raise CheckpointError(f"{files.where(name)} is missing") from None
+
+
+@contextlib.contextmanager
+def believing(files: Files) -> Iterator[None]:
+    """What the manifest says is refused as a caller's arguments would be, or by a kernel."""
+    try:
+        yield
+    except CheckpointError:
+        raise
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise CheckpointError(f"{files.where(MANIFEST)} disagrees with its data: {error}") from None
+
+
+class Source:
+    """One thread's way to the data files. It keeps the last one open."""
+
+    def __init__(self, files: Files) -> None:
+        self._files, self._number = files, -1
+        self._file: BinaryIO | None = None
+
+    def read(self, number: int, offset: int, into: np.ndarray) -> None:
+        if self._file is None or number != self._number:
+            self.close()
+            with reading(self._files, data_name(number)):
+                self._file, self._number = self._files.open(data_name(number)), number
+        self._file.seek(offset)
+        if self._file.readinto(into) != len(into):  # type: ignore[attr-defined]
+            raise CheckpointError(f"{self._files.where(data_name(number))} is cut short")
+
+    def read_chunks(self, chunks: np.ndarray, scratch: Scratch) -> np.ndarray:
+        """Their bytes, one after another and checked."""
+        block, filled = scratch.of(int(chunks["length"].sum())), 0
+        for _, number, offset, length in spans_of(chunks):
+            self.read(number, offset, block[filled : filled + length])
+            filled += length
+        if (damaged := checksums_of(block, chunks["length"]) != chunks["xxh64"]).any():
+            number, offset, length, _ = chunks[damaged.argmax()].item()
+            raise CheckpointError(
+                f"{self._files.where(data_name(number))} is damaged: the {length:,} bytes at "
+                f"{offset:,} do not match their checksum"
+            )
+        return block
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+            self._file = None
+
+
+def manifest_text(files: Files) -> bytes:
+    with reading(files, MANIFEST):
+        if files.size(MANIFEST) > manifest.MAX_BYTES:
+            raise CheckpointError(f"{files.where(MANIFEST)} is over {manifest.MAX_BYTES:,} bytes")
+        with files.open(MANIFEST) as file:
+            return file.read()
+
+
+def read_manifest(files: Files) -> dict[str, Any]:
+    return manifest.unsealed(manifest_text(files), files.where(MANIFEST))
+
+
+def listed_files(files: Files, said: dict[str, Any]) -> dict[int, int]:
+    """The bytes of each numbered file, the index included."""
+    with believing(files):
+        listed = [*member(said, "files", list), member(said, "index", dict)]
+        return {whole(file, "number"): whole(file, "bytes") for file in listed}
+
+
+def check_size(files: Files, number: int, expected: int) -> None:
+    with reading(files, name := data_name(number)):
+        if (size := files.size(name)) != expected:
+            raise CheckpointError(
+                f"{files.where(name)} is damaged: it has {size:,} bytes, where {MANIFEST} says "
+                f"{expected:,}"
+            )
+
+
+def read_index(files: Files, said: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Each section's chunks, which all lie within files that the manifest lists."""
+    sizes = listed_files(files, said)
+    with believing(files):
+        number = whole(said["index"], "number")
+        sections = member(said, "sections", list)
+        counts = {member(own, "name", str): whole(own, "chunks") for own in sections}
+        if sum(counts.values()) * CHUNK.itemsize != sizes[number] or UNUSED not in counts:
+            raise ValueError("its sections are not those of the index")
+    check_size(files, number, sizes[number])
+    chunks, where = np.empty(sum(counts.values()), CHUNK), files.where(data_name(number))
+    with contextlib.closing(Source(files)) as source:
+        source.read(number, 0, chunks.view(np.uint8))
+    if checksum_text(chunks) != said["index"].get("xxh64"):
+        raise CheckpointError(f"{where} is damaged: it does not match its checksum")
+    numbers, limits = np.array(sorted(sizes.items()), np.int64).T
+    own = np.searchsorted(numbers, chunks["file"]).clip(max=len(numbers) - 1)
+    inside = (numbers[own] == chunks["file"]) & (chunks["offset"] >= 0) & (chunks["length"] > 0)
+    if not (inside & (chunks["length"] <= limits[own] - chunks["offset"])).all():
+        raise CheckpointError(f"{where} is damaged: it has a chunk outside the data files")
+    return dict(zip(counts, np.split(chunks, np.cumsum(list(counts.values()))[:-1]), strict=True))

@@ -1,0 +1,81 @@
+"""Shares the blocks of a save or a load among a few threads."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import numpy as np
+
+Job = TypeVar("Job")
+
+_MOST_THREADS = 4
+_BYTES_FOR_A_THREAD = 32 << 20  # So that their blocks stay a small share of what they move.
+
+
+class Scratch:
+    """One thread's block."""
+
+    def __init__(self) -> None:
+        self._bytes = np.empty(0, np.uint8)
+
+    def of(self, nbytes: int) -> np.ndarray:
+        if nbytes > len(self._bytes):
+            self._bytes = np.empty(nbytes + nbytes // 16, np.uint8)
+        return self._bytes[:nbytes]
+
+
+def thread_count(nbytes: int) -> int:
+    """One more than the cores, as a thread may be waiting for the disk."""
+    return min(_MOST_THREADS, (os.cpu_count() or 1) + 1, 1 + nbytes // _BYTES_FOR_A_THREAD)
+
+
+def share_out(
+    jobs: Iterable[Job],
+    work: Callable[[Iterator[Job]], None],
+    threads: int,
+    between_jobs: Callable[[], None],
+) -> None:
+    """Runs `work` on each thread, this one too, which alone calls `between_jobs`.
+
+    A thread pool would refuse to start in an `atexit` function, where programs do save.
+    """
+    waiting, lock = iter(jobs), threading.Lock()
+    failures: list[BaseException] = []
+
+    def own_jobs(after_each: Callable[[], None]) -> Iterator[Job]:
+        while not failures:
+            with lock:
+                job = next(waiting, None)
+            if job is None:
+                return
+            yield job
+            after_each()
+
+    def run(after_each: Callable[[], None] = lambda: None) -> None:
+        try:
+            work(own_jobs(after_each))
+        except BaseException as failure:
+            failures.append(failure)
+
+    helpers = [threading.Thread(target=run) for _ in range(threads - 1)]
+    try:
+        with contextlib.suppress(RuntimeError):  # Then this thread does their share.
+            for helper in helpers:
+                helper.start()
+        run(between_jobs)
+    except BaseException as failure:
+        failures.append(failure)
+    # Even after an interrupt, no helper may go on writing once the caller starts to clean up.
+    for helper in helpers:
+        while helper.is_alive():
+            try:
+                helper.join()
+            except BaseException as failure:
+                failures.append(failure)
+    if failures:
+        try:
+            raise failures[0]
+        finally:
+            failures.clear()  # Else a cycle would hold the buffer until the next collection.

@@ -1,0 +1,146 @@
+"""Storage in memory-mapped files."""
+
+import dataclasses
+import errno
+import mmap
+import os
+import shutil
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nbreplay._schema import options
+from nbreplay._storage.base import Arena, ArrayPlan, Storage, Use, bytes_for
+from nbreplay._storage.folders import checked_path, make_folder, refuse_others
+from nbreplay._storage.locks import lock, unlock
+from nbreplay._storage.memory import check_memory, format_bytes, zeroed_memory
+
+_LOCK = "nbreplay-disk.lock"
+_FILES = {Use.ROWS: "nbreplay-disk.rows", Use.RECORDS: "nbreplay-disk.records"}
+_ZEROS_AT_ONCE = 1 << 20
+
+_open_arenas: "weakref.WeakSet[_Files]" = weakref.WeakSet()
+
+
+def _remove_files(folder: Path) -> None:
+    """Never by truncating them, which would turn a leftover `state`'s reads into bus errors."""
+    for name in _FILES.values():
+        (folder / name).unlink(missing_ok=True)
+
+
+def _let_go(folder: Path, descriptor: int) -> None:
+    try:
+        # The folder may have been removed since, and made again for another buffer.
+        if (folder / _LOCK).exists() and os.path.samestat(
+            os.fstat(descriptor), (folder / _LOCK).stat()
+        ):
+            _remove_files(folder)
+    finally:
+        unlock(descriptor)
+        os.close(descriptor)
+
+
+def _reserve(file: Any, nbytes: int) -> None:
+    """Takes the space now. A sparse file would meet a full disk later, as a bus error."""
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(file.fileno(), 0, nbytes)
+        return
+    for done in range(0, nbytes, _ZEROS_AT_ONCE):
+        file.write(bytes(min(_ZEROS_AT_ONCE, nbytes - done)))
+    file.flush()
+
+
+class _Files(Arena):
+    is_on_disk = True
+
+    def __init__(self, folder: Path) -> None:
+        make_folder(folder)
+        expected = "an empty folder, or one that a closed Disk buffer used"
+        refuse_others(folder, {_LOCK, *_FILES.values()}.__contains__, expected)
+        self._folder = folder
+        self._descriptor = os.open(folder / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+        if not lock(self._descriptor, wait=False):
+            os.close(self._descriptor)
+            raise FileExistsError(f"path: an open buffer is using {folder}. Close it first")
+        self._let_go = weakref.finalize(self, _let_go, folder, self._descriptor)
+        _remove_files(folder)
+        _open_arenas.add(self)
+
+    def check_room(self, plan: Any, what: str) -> None:
+        advice = "Disk keeps the index and the priorities in memory, so use a smaller capacity."
+        check_memory(bytes_for(plan, Use.INDEX), what, advice)
+        needed, free = bytes_for(plan, *_FILES), shutil.disk_usage(self._folder).free
+        if needed > free:
+            raise OSError(
+                errno.ENOSPC,
+                f"{what} needs {format_bytes(needed)} of disk space, but only "
+                f"{format_bytes(free)} is free",
+                str(self._folder),
+            )
+
+    def zeroed_bytes(self, plan: ArrayPlan) -> np.ndarray:
+        if plan.use is Use.INDEX or plan.nbytes == 0:
+            return zeroed_memory(plan.nbytes)
+        path = self._folder / _FILES[plan.use]
+        try:
+            with path.open("x+b") as file:
+                _reserve(file, plan.nbytes)
+                pages = mmap.mmap(file.fileno(), plan.nbytes)
+        except OSError as error:
+            reason = f"cannot reserve {format_bytes(plan.nbytes)}: {error.strerror}"
+            raise OSError(error.errno, reason, str(path)) from error
+        return np.frombuffer(pages, np.uint8)
+
+    def discard(self) -> None:
+        if self._let_go.alive:
+            _remove_files(self._folder)
+
+    def close(self) -> None:
+        self._let_go()
+
+    def leave_to_parent(self) -> None:
+        if self._let_go.detach():
+            os.close(self._descriptor)
+
+    def check_owner(self) -> None:
+        """A forked child shares the rows but not their index, so its writes would corrupt both."""
+        if self not in _open_arenas:
+            raise ValueError(
+                "this forked child shares a Disk buffer's rows with its parent, and cannot change "
+                "them. Work on copy.deepcopy(buffer)"
+            )
+
+
+def _after_fork() -> None:
+    for arena in list(_open_arenas):
+        arena.leave_to_parent()
+    _open_arenas.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+@dataclasses.dataclass(frozen=True)
+class Disk(Storage):
+    """Keeps a buffer's rows in memory-mapped files, so that it may be larger than RAM.
+
+    Args:
+        path: A folder that is scratch for one open buffer. Closing it removes the rows; to keep
+            them, `save` elsewhere.
+    """
+
+    __module__ = "nbreplay"
+
+    path: str | os.PathLike[str]
+
+    def __post_init__(self) -> None:
+        options.settle(self, path=checked_path(self.path))
+
+    def __repr__(self) -> str:
+        return f"Disk({str(self.path)!r})"
+
+    def _open(self) -> Arena:
+        return _Files(Path(self.path))

@@ -1,0 +1,37 @@
+"""What a `Disk` and a checkpoint both ask of the folder that they are given."""
+
+import os
+import re
+import reprlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+# What systems and file browsers put into any folder. It is left alone.
+_LITTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|\.nfs[0-9a-f]+|lost\+found")
+
+
+def checked_path(path: Any) -> Path:
+    """Absolute, so that it outlives a change of the working folder."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise TypeError(f"path: expected a folder's path, got {reprlib.repr(path)}")
+    if not (text := os.fsdecode(path)) or "\0" in text:
+        raise ValueError(f"path: expected a folder's path, got {reprlib.repr(path)}")
+    return Path(text).expanduser().absolute()
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except FileExistsError as error:
+        raise FileExistsError(f"path: expected a folder, but {folder} is something else") from error
+
+
+def refuse_others(folder: Path, is_ours: Callable[[str], object], expected: str) -> None:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not (_LITTER.fullmatch(entry.name) or (is_ours(entry.name) and entry.is_file())):
+                raise FileExistsError(
+                    f"path: expected {expected}, but {folder} holds {entry.name!r}. "
+                    "Nothing was changed"
+                )

@@ -196,10 +196,10 @@ def copy(design: Design, engine: Engine | None, start: Start) -> None:
 
         def read(tables: Tables) -> None:
             for name, table in tables.items():
-                lengths = table.chunk_lengths()
+                lengths, _ = table.chunks()
                 for some, at in blocks_of(lengths):
-                    sources[name].read(at, block := scratch.of(int(lengths[some].sum())))
-                    table.write(at, block)
+                    with table.writing(at, int(lengths[some].sum()), scratch) as block:
+                        block[:] = sources[name].read(at, len(block), scratch)
 
         twin.core.rng[:], twin.core.counters[:] = engine.core.rng, engine.core.counters
         Sections(design, twin).fill(read)

@@ -25,9 +25,10 @@ _LARGEST_COUNT = 2**62
 class Sections:
     def __init__(self, design: Design, engine: Engine) -> None:
         self._design, self._engine, self._core = design, engine, engine.core
-        self._view = design.view._kept(engine.core.view_state)
-        self._selector = Kept().joined(
-            "selector.", design.selector._kept(self._core.selector, design.space)
+        self._kept = (
+            Kept()
+            .joined("view.", design.view._kept(engine.core.view_state))
+            .joined("selector.", design.selector._kept(engine.core.selector, design.space))
         )
         stored = design.view._stored(engine.schema)
         self._own_leaves = [leaf for leaf, how in enumerate(stored) if how.shares is None]
@@ -45,10 +46,9 @@ class Sections:
         arrays = dict(
             written=self._engine.written, oldest=queues["oldest"], settled=queues["settled"]
         )
-        arrays |= {f"view.{name}": array for name, array in self._view.whole.items()}
         for leaf, _, logs in self._logs():
             arrays |= {f"leaf.{leaf}.{name}": logs[name] for name in ("tail", "head", "next_row")}
-        return {name: Table.whole(array) for name, array in (arrays | self._selector.whole).items()}
+        return {name: Table.whole(array) for name, array in (arrays | self._kept.whole).items()}
 
     def _first_rows(self) -> np.ndarray:
         """Earlier rows have been overwritten or cleared."""
@@ -57,7 +57,7 @@ class Sections:
 
     def _leaf_columns(self) -> Iterator[np.ndarray]:
         ring, compressed = self._core.ring, {leaf for leaf, _, _ in self._logs()}
-        for leaf in self._own_leaves:
+        for leaf in sorted(self._own_leaves, key=lambda leaf: ring.columns[leaf].width):
             start, stride, width = ring.columns[leaf].item()
             if width and leaf not in compressed:
                 shape = self._design.space.slots, width
@@ -67,14 +67,14 @@ class Sections:
         """The sections whose size follows from the cursors."""
         items, written = self._core.items, self._engine.written
         held = self._first_rows(), written, self._design.rows
-        flags = [items.alive, items.extents, *self._view.by_row.values()]
-        tables = {"rows": Table([*self._leaf_columns(), *flags], *held)}
+        tables = {"rows": Table([*self._leaf_columns()], *held)}
         for leaf, layout, logs in self._logs():
             records = [self._core.ring.records[layout.start :]]
             ring = int(layout.length), int(layout.pitch)
             tables[f"leaf.{leaf}.records"] = Table(records, logs["tail"], logs["head"], *ring)
-        tables |= {name: Table([array], *held) for name, array in self._selector.by_row.items()}
-        for name, array in self._selector.by_waiting_row.items():
+        by_row = dict(is_item=items.alive, extent=items.extents, **self._kept.by_row)
+        tables |= {name: Table([array], *held) for name, array in by_row.items()}
+        for name, array in self._kept.by_waiting_row.items():
             rows = len(array) // len(written)
             tables[name] = Table([array], items.queues["settled"], written, rows)
         return tables

@@ -14,7 +14,7 @@ from typing import BinaryIO
 from nbreplay._storage.locks import lock, unlock
 
 MANIFEST, DRAFT = "manifest.json", "nbreplay-manifest.draft"
-DATA_NAME = re.compile(r"nbreplay-([0-9]{6,18})\.data")
+DATA_NAME = re.compile(r"nbreplay-([0-9]{6,9})\.data")
 
 _locked = threading.local()
 

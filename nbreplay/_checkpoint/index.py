@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +11,16 @@ from nbreplay._checkpoint import manifest
 from nbreplay._checkpoint.files import MANIFEST, Files, data_name
 from nbreplay._checkpoint.manifest import member, whole
 from nbreplay._checkpoint.tables import checksums_of
-from nbreplay._checkpoint.workers import Scratch
 from nbreplay._errors import CheckpointError
 
-CHUNK = np.dtype([("file", "<i8"), ("offset", "<i8"), ("length", "<i8"), ("xxh64", "<u8")])
+# A tag says roughly where a chunk belongs. It only helps a later save to find the chunk again.
+CHUNK = np.dtype(
+    [("file", "<u4"), ("tag", "<u4"), ("offset", "<i8"), ("length", "<i8"), ("xxh64", "<u8")]
+)
 # The section of all that the files hold and no other section uses, so that no byte goes unchecked.
 UNUSED = "unused"
+
+_MOST_OPEN_FILES = 16
 
 
 def checksum_text(chunks: np.ndarray) -> str:
@@ -27,7 +31,7 @@ def spans_of(chunks: np.ndarray) -> Iterator[tuple[slice, int, int, int]]:
     """The chunks that follow each other in a file, with that file, their offset and their bytes."""
     files, offsets = chunks["file"], chunks["offset"]
     ends = offsets + chunks["length"]
-    cuts = np.flatnonzero((files[1:] != files[:-1]) | (offsets[1:] != ends[:-1])) + 1
+    cuts = ((files[1:] != files[:-1]) | (offsets[1:] != ends[:-1])).nonzero()[0] + 1
     for a, b in itertools.pairwise([0, *cuts.tolist(), len(chunks)] if len(chunks) else []):
         yield slice(a, b), int(files[a]), int(offsets[a]), int(ends[b - 1] - offsets[a])
 
@@ -52,39 +56,38 @@ def believing(files: Files) -> Iterator[None]:
 
 
 class Source:
-    """One thread's way to the data files. It keeps the last one open."""
+    """One thread's way to the data files. It keeps the latest few open."""
 
     def __init__(self, files: Files) -> None:
-        self._files, self._number = files, -1
-        self._file: BinaryIO | None = None
+        self._files = files
+        self._open: dict[int, Any] = {}
 
     def read(self, number: int, offset: int, into: np.ndarray) -> None:
-        if self._file is None or number != self._number:
-            self.close()
+        if number not in self._open:
+            if len(self._open) == _MOST_OPEN_FILES:
+                self._open.pop(next(iter(self._open))).close()
             with reading(self._files, data_name(number)):
-                self._file, self._number = self._files.open(data_name(number)), number
-        self._file.seek(offset)
-        if self._file.readinto(into) != len(into):  # type: ignore[attr-defined]
+                self._open[number] = self._files.open(data_name(number))
+        self._open[number].seek(offset)
+        if self._open[number].readinto(into) != len(into):
             raise CheckpointError(f"{self._files.where(data_name(number))} is cut short")
 
-    def read_chunks(self, chunks: np.ndarray, scratch: Scratch) -> np.ndarray:
-        """Their bytes, one after another and checked."""
-        block, filled = scratch.of(int(chunks["length"].sum())), 0
+    def read_chunks(self, chunks: np.ndarray, block: np.ndarray) -> None:
+        """Fills `block` with their bytes, one after another, and checks them."""
+        filled = 0
         for _, number, offset, length in spans_of(chunks):
             self.read(number, offset, block[filled : filled + length])
             filled += length
         if (damaged := checksums_of(block, chunks["length"]) != chunks["xxh64"]).any():
-            number, offset, length, _ = chunks[damaged.argmax()].item()
+            number, _, offset, length, _ = chunks[damaged.argmax()].item()
             raise CheckpointError(
                 f"{self._files.where(data_name(number))} is damaged: the {length:,} bytes at "
                 f"{offset:,} do not match their checksum"
             )
-        return block
 
     def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
-            self._file = None
+        while self._open:
+            self._open.popitem()[1].close()
 
 
 def manifest_text(files: Files) -> bytes:

@@ -50,10 +50,13 @@ class Reader:
         scratch = Scratch()
         with contextlib.closing(index.Source(self.files)) as source:
             for table, chunks, at in jobs:
-                block = source.read_chunks(chunks, scratch)
-                if table is not None:
-                    table.write(at, block)
-                self._meter.add(len(block))
+                nbytes = int(chunks["length"].sum())
+                if table is None:
+                    source.read_chunks(chunks, scratch.of(nbytes))
+                else:
+                    with table.writing(at, nbytes, scratch) as block:
+                        source.read_chunks(chunks, block)
+                self._meter.add(nbytes)
 
     def fill(self, tables: Mapping[str, Table | None]) -> None:
         with believing(self.files):

@@ -1,10 +1,13 @@
 """A section of a checkpoint, as it lies in a live buffer."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from nbreplay._checkpoint.workers import Scratch
+from nbreplay.kernels._memory import memory_at
 from nbreplay.kernels._pinned import address_of
 from nbreplay.kernels._tables import SOURCE, move_rows
 from nbreplay.kernels._xxh64 import checksum_chunks
@@ -15,6 +18,7 @@ BLOCK_BYTES = 1 << 20
 # A save writes the index and the chunks at both ends of each ring again. A chunk of this factor
 # times the root of the ring's bytes makes the sum of those least.
 _CHUNK_FACTOR, _LEAST_CHUNK, _USUAL_CHUNK = 4, 256, 4096
+_STREAM_SPACING = 0x9E3779B1  # Spreads any number of streams evenly over 32 bits.
 
 
 def checksums_of(block: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -29,6 +33,18 @@ def blocks_of(lengths: np.ndarray) -> list[tuple[slice, int]]:
     firsts = np.flatnonzero(np.diff(starts // BLOCK_BYTES, prepend=-1)).tolist()
     stops = [*firsts[1:], len(lengths)]
     return [(slice(a, b), int(starts[a])) for a, b in zip(firsts, stops, strict=False)]
+
+
+def _sources_of(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Columns that are neighbours in memory too are moved as one."""
+    sources: list[tuple[int, int, int]] = []
+    for column in columns:
+        address, stride, width = address_of(column), column.strides[0], column[:1].nbytes
+        if sources and (sources[-1][0] + sources[-1][2], sources[-1][1]) == (address, stride):
+            address, _, before = sources.pop()
+            width += before
+        sources.append((address, stride, width))
+    return np.array(sources, SOURCE)
 
 
 class Table:
@@ -52,8 +68,7 @@ class Table:
         slots = (len(stops) - 1) * self._pitch + rows
         if any(len(column) < slots for column in self.columns):
             raise IndexError("a column is shorter than its table")
-        sources = [(address_of(c), c.strides[0], c[:1].nbytes) for c in self.columns]
-        self._sources = np.array(sources, SOURCE)
+        self._sources = _sources_of(self.columns)
         self.width = int(self._sources["width"].sum())
         self._ends = np.cumsum(stops - firsts)
         self.nbytes = int(self._ends[-1]) * self.width
@@ -62,33 +77,55 @@ class Table:
     def whole(cls, array: np.ndarray) -> "Table":
         return cls([array], np.array([0]), np.array([len(array)]), len(array))
 
-    def chunk_lengths(self) -> np.ndarray:
-        """Chunks end at fixed row numbers, so one whose rows are unchanged is found again."""
+    def chunks(self) -> tuple[np.ndarray, np.ndarray]:
+        """The bytes of each chunk, and a number for its place.
+
+        Chunks end at fixed row numbers, so one whose rows are unchanged is the same in every save.
+        """
         if not self.nbytes:
-            return np.empty(0, np.int64)
+            return np.empty(0, np.int64), np.empty(0, np.uint32)
         wanted = _CHUNK_FACTOR * math.isqrt(self._rows * self.width)
         each = max(1, min(max(wanted, _LEAST_CHUNK), _USUAL_CHUNK) // self.width)
-        held = self._spans[1] > self._spans[0]
-        firsts, stops = self._spans[0][held], self._spans[1][held]
+        streams = np.flatnonzero(self._spans[1] > self._spans[0])
+        firsts, stops = self._spans[0][streams], self._spans[1][streams]
         counts = (stops - 1) // each - firsts // each + 1
-        ends = np.cumsum(counts)
-        rows = np.full(ends[-1], each, np.int64)
-        rows[ends - counts] -= firsts % each
-        rows[ends - 1] -= -stops % each
-        rows *= self.width
-        return rows
+        starts, lengths = np.cumsum(counts) - counts, np.full(counts.sum(), each * self.width)
+        lengths[starts] -= firsts % each * self.width
+        lengths[starts + counts - 1] -= -stops % each * self.width
+        origins = streams * _STREAM_SPACING + firsts // each - starts
+        places = np.repeat(origins.astype(np.uint32), counts)
+        return lengths, places + np.arange(len(places), dtype=np.uint32)
+
+    def _row_at(self, at: int) -> tuple[int, int]:
+        """The stream and the row that start at this byte of the section."""
+        number = at // self.width
+        stream = int(self._ends.searchsorted(number, "right"))
+        return stream, int(self._spans[1][stream] - self._ends[stream]) + number
+
+    def _in_place(self, at: int, nbytes: int) -> np.ndarray | None:
+        """The buffer's own memory, if these bytes lie there as they do in the section."""
+        if len(self._sources) == 1 and self._sources[0].stride == self.width:
+            (stream, row), count = self._row_at(at), nbytes // self.width
+            if count <= min(self._spans[1][stream] - row, self._rows - row % self._rows):
+                slot = stream * self._pitch + row % self._rows
+                return memory_at(int(self._sources[0].address) + slot * self.width, nbytes)
+        return None
 
     def _move(self, at: int, block: np.ndarray, into_block: bool) -> None:
-        number = at // self.width
-        stream = int(np.searchsorted(self._ends, number, "right"))
-        row = int(self._spans[1][stream] - (self._ends[stream] - number))
-        move_rows(
-            self._sources, self._rows, self._pitch, self._spans, stream, row, block, into_block
-        )
+        ring = self._sources, self._rows, self._pitch
+        move_rows(*ring, self._spans, *self._row_at(at), block, into_block)
 
-    def read(self, at: int, block: np.ndarray) -> None:
-        """Fills `block` with the whole rows that start at byte `at` of the section."""
-        self._move(at, block, into_block=True)
+    def read(self, at: int, nbytes: int, scratch: Scratch) -> np.ndarray:
+        """The whole rows that start at byte `at` of the section."""
+        if (block := self._in_place(at, nbytes)) is None:
+            self._move(at, block := scratch.of(nbytes), into_block=True)
+        return block
 
-    def write(self, at: int, block: np.ndarray) -> None:
-        self._move(at, block, into_block=False)
+    @contextlib.contextmanager
+    def writing(self, at: int, nbytes: int, scratch: Scratch) -> Iterator[np.ndarray]:
+        """A place to put those rows, which are in the table once the block ends."""
+        if (block := self._in_place(at, nbytes)) is not None:
+            yield block
+        else:
+            yield (block := scratch.of(nbytes))
+            self._move(at, block, into_block=False)

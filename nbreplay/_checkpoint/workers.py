@@ -1,6 +1,7 @@
 """Shares the blocks of a save or a load among a few threads."""
 
 import contextlib
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +12,7 @@ import numpy as np
 Job = TypeVar("Job")
 
 _MOST_THREADS = 4
+_JOBS_AT_ONCE = 8  # Threads that shared a fresh huge page would each have it zeroed.
 _BYTES_FOR_A_THREAD = 32 << 20  # So that their blocks stay a small share of what they move.
 
 
@@ -47,11 +49,12 @@ def share_out(
     def own_jobs(after_each: Callable[[], None]) -> Iterator[Job]:
         while not failures:
             with lock:
-                job = next(waiting, None)
-            if job is None:
+                taken = list(itertools.islice(waiting, _JOBS_AT_ONCE))
+            if not taken:
                 return
-            yield job
-            after_each()
+            for job in taken:
+                yield job
+                after_each()
 
     def run(after_each: Callable[[], None] = lambda: None) -> None:
         try:

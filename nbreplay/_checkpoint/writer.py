@@ -14,13 +14,19 @@ from nbreplay._checkpoint.progress import Meter
 from nbreplay._checkpoint.tables import BLOCK_BYTES, Table, blocks_of, checksums_of
 from nbreplay._checkpoint.workers import Scratch, share_out
 from nbreplay._errors import CheckpointError
+from nbreplay.kernels._tables import equal_blocks
 
 # Space comes back a file at a time, so each is a small share. Each also costs a sync.
 _FILES, _LEAST_FILE_BYTES = 32, 8 << 20
 _MOVED_SHARE = 0.01  # Of the checkpoint, that a save spends on emptying half-unused files.
-_NEW = -1  # In place of a file's number.
+_NEW = 0  # No file has this number.
 
 _Job = tuple[Table, np.ndarray, int]
+
+
+def _keys(chunks: np.ndarray) -> np.ndarray:
+    """By content alone, equal chunks would be found in one place, and read one at a time."""
+    return chunks["tag"].astype(np.uint64) << np.uint64(32) | chunks["xxh64"] >> np.uint64(32)
 
 
 class _Sink(contextlib.ExitStack):
@@ -48,8 +54,9 @@ class Writer:
     def __init__(self, files: Files, earlier: np.ndarray, meter: Meter) -> None:
         """`earlier` holds the chunks of the checkpoint that is there, if any."""
         self._files, self._meter = files, meter
-        self._earlier = earlier[np.argsort(earlier["xxh64"])]
-        self._checksums = self._earlier["xxh64"].copy()
+        self._earlier, self._order = earlier, np.argsort(keys := _keys(earlier))
+        keys.sort()
+        self._keys = keys
         taken = [int(found[1]) for found in map(DATA_NAME.fullmatch, files.names()) if found]
         self._first_number = max(taken, default=0) + 1
         self._numbers = itertools.count(self._first_number)
@@ -59,20 +66,20 @@ class Writer:
         return _Sink(self._files, self._numbers, file_bytes)
 
     def _look_up(self, chunks: np.ndarray) -> None:
-        """Points each chunk at an earlier one with its checksum, or else at the block."""
+        """Points each chunk at an earlier one with its key, or else at the block."""
         chunks["file"], chunks["offset"] = _NEW, np.cumsum(chunks["length"]) - chunks["length"]
         if len(self._earlier):
-            places = np.searchsorted(self._checksums, chunks["xxh64"])
-            found = self._earlier[np.minimum(places, len(self._earlier) - 1)]
+            places = np.searchsorted(self._keys, _keys(chunks))
+            found = self._earlier[self._order.take(places, mode="clip")]
             alike = (found["xxh64"] == chunks["xxh64"]) & (found["length"] == chunks["length"])
+            alike &= found["tag"] == chunks["tag"]
             chunks[alike] = found[alike]
 
     def _work(self, jobs: Iterator[_Job]) -> None:
         scratch, stored = Scratch(), Scratch()
         with self._sink() as sink, contextlib.closing(Source(self._files)) as source:
             for table, chunks, at in jobs:
-                rest = block = scratch.of(int(chunks["length"].sum()))
-                table.read(at, block)
+                rest = block = table.read(at, int(chunks["length"].sum()), scratch)
                 chunks["xxh64"] = checksums_of(block, chunks["length"])
                 self._look_up(chunks)
                 for some, number, offset, length in list(index.spans_of(chunks)):
@@ -99,7 +106,8 @@ class Writer:
         moved, scratch = chunks[moving], Scratch()
         with self._sink() as sink:
             for some, _ in blocks_of(moved["length"]):
-                sink.append(source.read_chunks(moved[some], scratch), moved[some])
+                source.read_chunks(moved[some], block := scratch.of(moved["length"][some].sum()))
+                sink.append(block, moved[some])
         chunks[moving] = moved
 
     def _unused(self, chunks: np.ndarray, sizes: dict[int, int], source: Source) -> np.ndarray:
@@ -112,16 +120,13 @@ class Writer:
             for offset in range(reached[number], start, BLOCK_BYTES):
                 source.read(number, offset, block := scratch.of(min(BLOCK_BYTES, start - offset)))
                 checksum = checksums_of(block, np.array([len(block)]))[0]
-                unused.append((number, offset, len(block), checksum))
+                unused.append((number, 0, offset, len(block), checksum))
             reached[number] = start + length
         return np.array(unused, CHUNK)
 
     def write(self, tables: Mapping[str, Table], threads: int) -> dict[str, Any]:
         """Returns what the manifest says of the files."""
-        lengths = [table.chunk_lengths() for table in tables.values()]
-        chunks = np.zeros(sum(map(len, lengths)), CHUNK)
-        chunks["length"] = np.concatenate([np.empty(0, np.int64), *lengths])
-        counts = dict(zip(tables, map(len, lengths), strict=True))
+        chunks, counts = _cut_up(tables)
         sections = np.split(chunks, np.cumsum([*counts.values()], dtype=np.int64))
         jobs = [
             (table, section[some], at)
@@ -147,6 +152,14 @@ class Writer:
         }
 
 
+def _cut_up(tables: Mapping[str, Table]) -> tuple[np.ndarray, dict[str, int]]:
+    """All the chunks, with only their lengths and tags, and each section's count of them."""
+    lengths, tags = zip(*(table.chunks() for table in tables.values()), strict=True)
+    chunks = np.zeros(sum(map(len, lengths)), CHUNK)
+    chunks["length"], chunks["tag"] = np.concatenate(lengths), np.concatenate(tags)
+    return chunks, dict(zip(tables, map(len, lengths), strict=True))
+
+
 def _holds(source: Source, number: int, offset: int, data: np.ndarray, scratch: Scratch) -> bool:
     """A checksum only finds the place: what lies there may have been damaged since."""
     try:
@@ -155,4 +168,4 @@ def _holds(source: Source, number: int, offset: int, data: np.ndarray, scratch: 
         if isinstance(error, OSError) and not error.errno:  # Raised by a signal handler.
             raise
         return False
-    return np.array_equal(stored, data)
+    return equal_blocks(stored, data)

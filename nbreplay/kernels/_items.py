@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nbreplay.kernels._jit import helper, inline, refusal
-from nbreplay.kernels._memory import prefetch, record
+from nbreplay.kernels._memory import part, prefetch, record
 from nbreplay.kernels._refusals import RefusedKeyError
-from nbreplay.kernels._ring import slot_of
+from nbreplay.kernels._ring import slot_after, slot_of
 
 DEAD = -1  # In place of a slot.
 _GUESSES = 4
@@ -63,6 +63,19 @@ def append_item(items: Items, stream: int, slot: int, extent: int) -> None:
     if len(items.extents):
         items.extents[slot] = extent
     _recount(items, stream, 1)
+
+
+@helper
+def enlist_items(items: Items, stream: int) -> None:
+    """Fills an empty queue with the items that `alive` marks."""
+    queue = items.queues[stream]
+    rows, start, count = queue.rows, stream * queue.rows, 0
+    order, slot = part(items.order, start, rows), slot_of(rows, stream, queue.oldest)
+    for _ in range(min(queue.settled - queue.oldest, rows)):
+        order[np.uint64(count)] = slot
+        count += items.alive[np.uint64(slot)]
+        slot = slot_after(start, rows, slot, 1)
+    _recount(items, stream, count)
 
 
 @inline

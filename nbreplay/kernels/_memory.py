@@ -65,12 +65,15 @@ def _bytes_at(typing: Any, address: Any, length: Any) -> Any:
     return _BYTES(_INT, _INT), lower
 
 
-@native(_bytes_at)
-def bytes_at(address: int, length: int) -> np.ndarray:
+def memory_at(address: int, length: int) -> np.ndarray:
+    """Bytes that something else keeps alive."""
     if length == 0:
         return np.empty(0, np.uint8)
     memory: Any = (ctypes.c_uint8 * int(length)).from_address(int(address))
     return np.frombuffer(memory, np.uint8)
+
+
+bytes_at = native(_bytes_at)(memory_at)
 
 
 def _part(typing: Any, array: Any, start: Any, count: Any) -> Any:

@@ -19,6 +19,7 @@ from nbreplay.kernels._tree import (
     LEAVES,
     MAX_MASS,
     find_leaves,
+    rebuild_from,
     refresh_ancestors,
     total_mass,
 )
@@ -63,7 +64,7 @@ def mass_of(priority: float, alpha: float, eps: float) -> float:
 @inline
 def _is_mass(mass: float) -> bool:
     """The largest priority's mass may be rounded to a little over the limit."""
-    return 0.0 <= mass <= 2.0 * MAX_MASS or mass == INFINITE_MASS
+    return ((mass >= 0.0) & (mass <= 2.0 * MAX_MASS)) | (mass == INFINITE_MASS)
 
 
 @helper
@@ -187,9 +188,11 @@ def _lower_max_priority(selector: PrioritizedState, items: Items) -> None:
 
 @helper
 def check_masses(masses: np.ndarray) -> None:
-    for mass in masses:
-        if not _is_mass(mass):
-            raise ValueError("a priority is negative, too large or not a number")
+    sound = True
+    for i in range(len(masses)):
+        sound &= _is_mass(masses[i])
+    if not sound:
+        raise ValueError("a priority is negative, too large or not a number")
 
 
 @implements(_selector.restore_selector, PrioritizedState)
@@ -199,12 +202,17 @@ def _restore_selector(selector: PrioritizedState, items: Items) -> None:
     check_masses(selector.pending)
     if not _is_mass(selector.progress[0].initial_mass):
         raise ValueError("the priority of new rows is negative, too large or not a number")
+    sound = True
     for slot in range(len(masses)):
-        if items.alive[slot]:
+        sound &= items.alive[slot] | (masses[slot] == 0.0)
+    if not sound:
+        raise ValueError("a row where no item starts has an item's priority")
+    if len(selector.floors):
+        for slot in range(0, len(masses), FANOUT):
             note_stale(selector, items, slot)
-        elif masses[slot]:
-            raise ValueError("a row where no item starts has an item's priority")
-    _selector.commit(selector, items)
+        _selector.commit(selector, items)
+    else:
+        rebuild_from(selector.tree, LEAVES, 0)
 
 
 @helper

@@ -28,6 +28,7 @@ from nbreplay.kernels._ring import (
     is_compressed,
     prefetch_records,
     ring_start,
+    slot_after,
     slot_of,
     span_bytes,
     write_mask,
@@ -108,8 +109,9 @@ def _restore_view(view: SequencesState, ring: Ring, items: Items, stream: int) -
     if not 0 <= episode.first_row <= written - episode.is_open:
         raise ValueError("the latest episode starts outside its stream's rows")
     shortest = settings.min_length if len(view.end_leaves) else settings.length
+    oldest_slot = slot_of(queue.rows, stream, queue.oldest)
     for row in range(queue.oldest, queue.settled):
-        slot = slot_of(queue.rows, stream, row)
+        slot = slot_after(stream * queue.rows, queue.rows, oldest_slot, row - queue.oldest)
         if items.alive[slot]:
             extent = extent_of(items, slot)
             if not (shortest <= extent <= settings.length and reached <= row + extent <= written):

@@ -2,11 +2,36 @@
 
 import numpy as np
 
-from nbreplay.kernels._jit import inline, nogil_kernel
-from nbreplay.kernels._memory import bytes_at, copy_bytes, copy_few_bytes, part, record
+from nbreplay.kernels._jit import helper, inline, nogil_kernel
+from nbreplay.kernels._memory import bytes_at, copy_bytes, copy_few_bytes, part, record, same_bytes
 from nbreplay.kernels._ring import slot_of
 
 SOURCE = record(address=np.int64, stride=np.int64, width=np.int64)
+# Rows are moved a column at a time, so many bytes at once as stay in the first-level cache.
+_TILE_BYTES = 8192
+
+
+@inline
+def _copy_each(
+    target: np.ndarray, to_stride: int, source: np.ndarray, stride: int, count: int, width: int
+) -> None:
+    for i in range(count):
+        copy_few_bytes(target, i * to_stride, source, i * stride, width)
+
+
+@helper
+def _copy_strided(
+    target: np.ndarray, to_stride: int, source: np.ndarray, stride: int, count: int, width: int
+) -> None:
+    """A constant width leaves one move in its loop."""
+    if to_stride == stride == width:
+        copy_bytes(target, 0, source, 0, count * width)
+    elif width == 1:
+        _copy_each(target, to_stride, source, stride, count, 1)
+    elif width == 4:
+        _copy_each(target, to_stride, source, stride, count, 4)
+    else:
+        _copy_each(target, to_stride, source, stride, count, width)
 
 
 @inline
@@ -17,16 +42,11 @@ def _move_run(
     for column in columns:
         stride, own = column.stride, column.width
         held = bytes_at(column.address + slot * stride, (count - 1) * stride + own)
-        if stride == own == width and into_block:
-            copy_bytes(block, 0, held, 0, count * width)
-        elif stride == own == width:
-            copy_bytes(held, 0, block, 0, count * width)
-        elif into_block:
-            for i in range(count):
-                copy_few_bytes(block, offset + i * width, held, i * stride, own)
+        moved = part(block, offset, len(block) - offset)
+        if into_block:
+            _copy_strided(moved, width, held, stride, count, own)
         else:
-            for i in range(count):
-                copy_few_bytes(held, i * stride, block, offset + i * width, own)
+            _copy_strided(held, stride, moved, width, count, own)
         offset += own
 
 
@@ -46,13 +66,19 @@ def move_rows(
     width, at = 0, 0
     for column in columns:
         width += column.width
+    most = len(block) if len(columns) == 1 else max(1, _TILE_BYTES // width)
     while at + width <= len(block) and stream < len(stops):
         if row >= stops[stream]:
             stream += 1
             row = firsts[min(stream, len(firsts) - 1)]
             continue
         place = slot_of(rows, 0, row)
-        count = min(stops[stream] - row, rows - place, (len(block) - at) // width)
+        count = min(stops[stream] - row, rows - place, (len(block) - at) // width, most)
         run = part(block, at, count * width)
         _move_run(columns, stream * pitch + place, count, run, width, into_block)
         row, at = row + count, at + len(run)
+
+
+@nogil_kernel
+def equal_blocks(one: np.ndarray, other: np.ndarray) -> bool:
+    return len(one) == len(other) and same_bytes(one, 0, other, 0, len(one))

@@ -18,7 +18,7 @@ from nbreplay.kernels._items import Items
 from nbreplay.kernels._jit import implements
 from nbreplay.kernels._memory import record
 from nbreplay.kernels._returns import window_steps
-from nbreplay.kernels._ring import Ring, ring_start, slot_of
+from nbreplay.kernels._ring import Ring, ring_start, slot_after, slot_of
 
 # The marks of a row.
 STEP = 1
@@ -107,9 +107,9 @@ def _restore_view(view: TransitionsState, ring: Ring, items: Items, stream: int)
         and (not is_open or episode.last_step == written - 2 >= queue.oldest)
     ):
         raise ValueError("the latest episode's phase or rows are impossible")
-    goes_on = False
+    goes_on, oldest_slot = False, slot_of(queue.rows, stream, queue.oldest)
     for row in range(queue.oldest, written):
-        slot = slot_of(queue.rows, stream, row)
+        slot = slot_after(stream * queue.rows, queue.rows, oldest_slot, row - queue.oldest)
         marks = int(view.marks[slot])
         if marks & STEP:
             whole = settings.given_frames > 1 and (marks & ENDS) != 0

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import mmap
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from nbreplay._buffer.batches import Batch, BatchPool, Keys
 from nbreplay._buffer.design import Design
 from nbreplay._buffer.entry_points import ReadingOnly, entry_points
 from nbreplay._buffer.intake import Arrivals, Stage, conformed, spans_of
+from nbreplay._buffer.readahead import Readahead
 from nbreplay._schema.casting import as_array
 from nbreplay._schema.field import field_bytes
 from nbreplay._schema.nesting import Schema
@@ -46,6 +48,7 @@ class Engine:
             self._logged = self.core.ring.logged.data
         self._granted = _GROWTH_STEP
         self._checks_writes = is_compressed or arena.is_on_disk
+        self._readahead = Readahead() if arena.is_on_disk else None
         self._pool = BatchPool(self.items)
         self._reviser = design.view._reviser()
         self._pinned = Pinned(self.core)
@@ -164,7 +167,14 @@ class Engine:
 
     def _gather(self, batch: Batch, n_step: int, gamma: float) -> None:
         gather = self._run.gather if batch.nbytes < _NOGIL_BYTES else self._run.gather_without_gil
-        gather(self._viewing, batch.pinned, 0, batch.count, n_step, gamma)
+        if self._readahead is None:
+            gather(self._viewing, batch.pinned, 0, batch.count, n_step, gamma)
+            return
+        with self._readahead as is_cold:
+            if is_cold:
+                after, gather = self._design.view._delay(), self._run.gather_without_gil
+                self._run.request_items(self._viewing, batch.pinned, after, mmap.PAGESIZE)
+            gather(self._viewing, batch.pinned, 0, batch.count, n_step, gamma)
 
     def _sample_revised(
         self, reviser: Reviser, shape: Shape, beta: float, gamma: float, out: Any

@@ -9,7 +9,15 @@ from nbreplay.kernels import _entries
 from nbreplay.kernels._engine import Core
 from nbreplay.kernels._pinned import bind
 
-_READERS = ("supply", "choose", "gather", "gather_without_gil", "probabilities", "list_ids")
+_READERS = (
+    "supply",
+    "choose",
+    "gather",
+    "gather_without_gil",
+    "request_items",
+    "probabilities",
+    "list_ids",
+)
 
 
 def _classes_in(nest: Any) -> tuple[Any, ...]:

@@ -1,6 +1,6 @@
 """A ring that has compressed leaves. A row holds the place of each one's record in a log."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from nbreplay.kernels._frame_log import (
     check_log,
     decode_anchor,
     drop_rows,
+    key_of,
     place_of,
 )
 from nbreplay.kernels._frames import build_stack
@@ -27,6 +28,7 @@ from nbreplay.kernels._memory import (
     store,
     zero_bytes,
 )
+from nbreplay.kernels._pages import request
 from nbreplay.kernels._ring import slot_after, slot_of
 
 PLACE_BYTES = 8
@@ -189,24 +191,33 @@ def _decode_stack(
 
 
 @helper
-def _prefetch_chains(ring: CompressedRing, leaf: int, slots: np.ndarray) -> None:
-    """A record leads to its anchor, and that to its key. All slots take each step together."""
+def _fetch_chains(ring: CompressedRing, leaf: int, slots: np.ndarray, page: int) -> None:
+    """A record leads to its anchor, and that to its key. All slots take each step together.
+
+    They are fetched from the disk, or with a `page` of 0 from memory.
+    """
     layout = ring.layouts[leaf]
     for steps in range(3):
         for slot in slots:
-            records, place = (
-                _records_of(ring, leaf, _stream_of(ring, slot)),
-                _place_at(ring, leaf, slot),
-            )
+            records = _records_of(ring, leaf, _stream_of(ring, slot))
+            place = _place_at(ring, leaf, slot)
             for _ in range(steps):
                 place = base_of(layout, records, place)
-            prefetch(records, place)
-            prefetch(records, place + CACHE_LINE)
+            if page:
+                request(records, place - layout.width, 2 * layout.width + CACHE_LINE, page)
+            else:
+                prefetch(records, place)
+                prefetch(records, place + CACHE_LINE)
 
 
 @implements(_ring.prefetch_records, CompressedRing)
 def _prefetch_records(ring: CompressedRing, leaf: int, slots: np.ndarray) -> None:
-    _prefetch_chains(ring, leaf, slots)
+    _fetch_chains(ring, leaf, slots, 0)
+
+
+@implements(_ring.request_records, CompressedRing)
+def _request_records(ring: CompressedRing, leaf: int, slots: np.ndarray, page: int) -> None:
+    _fetch_chains(ring, leaf, slots, page)
 
 
 @implements(_ring.forget_rows, CompressedRing)
@@ -220,7 +231,7 @@ def _forget_rows(ring: CompressedRing, stream: int, stop: int) -> None:
 @helper
 def _restore_log(ring: CompressedRing, leaf: int, stream: int, first_row: int) -> None:
     layout, rows = ring.layouts[leaf], ring.geometry[0].rows
-    log: Any = ring.logs[layout.first_log + stream]
+    log = ring.logs[layout.first_log + stream]
     records = _records_of(ring, leaf, stream)
     oldest = log.next_row - check_log(layout, log, records)
     if not 0 <= oldest <= min(first_row, max(log.next_row - 1, 0)):
@@ -230,9 +241,7 @@ def _restore_log(ring: CompressedRing, leaf: int, stream: int, first_row: int) -
         place = place_of(layout, position)
         _set_place(ring, leaf, slot_of(rows, stream, row), place)
         position += record_length(records, place, layout.width)
-        if row == log.first_row and base_of(
-            layout, records, base_of(layout, records, place)
-        ) != place_of(layout, log.tail):
+        if row == log.first_row and key_of(layout, records, place) != place_of(layout, log.tail):
             raise ValueError("the compressed frames start with a key that no row needs")
     ring.logged[0] += log.head - log.tail
 

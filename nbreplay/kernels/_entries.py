@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from nbreplay.kernels import _engine, _restore, _selector, _view
+from nbreplay.kernels import _engine, _readahead, _restore, _selector, _view
 from nbreplay.kernels._jit import kernel, nogil_kernel
 from nbreplay.kernels._pinned import Pinned, unpin
 
@@ -84,6 +84,12 @@ def gather_without_gil(
     core: Pinned, batch: Pinned, first: int, stop: int, n_step: int, gamma: float
 ) -> None:
     _engine.gather(unpin(core), unpin(batch), first, stop, n_step, gamma)
+
+
+@nogil_kernel
+def request_items(core: Pinned, pinned: Pinned, after: int, page: int) -> None:
+    batch = unpin(pinned)
+    _readahead.request_items(unpin(core).ring, batch.slots, batch.targets, after, page)
 
 
 @kernel

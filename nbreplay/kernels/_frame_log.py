@@ -74,6 +74,11 @@ def base_of(layout: Any, records: np.ndarray, place: int) -> int:
 
 
 @inline
+def key_of(layout: Any, records: np.ndarray, place: int) -> int:
+    return base_of(layout, records, base_of(layout, records, place))
+
+
+@inline
 def anchor_of(layout: Any, records: np.ndarray, place: int) -> int:
     """An anchor or a key is its own."""
     base = base_of(layout, records, place)
@@ -152,8 +157,7 @@ def _release_pages(layout: Any, log: Any, records: np.ndarray) -> None:
 @inline
 def drop_rows(layout: Any, log: Any, records: np.ndarray, first_row: int, place: int) -> None:
     """Keeps only what `first_row`, whose record is at `place`, and later rows need."""
-    key = base_of(layout, records, base_of(layout, records, place))
-    ahead = key - place_of(layout, log.tail)
+    ahead = key_of(layout, records, place) - place_of(layout, log.tail)
     log.first_row = first_row
     if ahead:
         log.tail += ahead if ahead > 0 else ahead + layout.length
@@ -169,7 +173,8 @@ def check_log(layout: Any, log: Any, records: np.ndarray) -> int:
     """
     stop, count, width = log.head, 0, layout.width
     if place_of(layout, log.tail) + stop - log.tail > layout.length:
-        copy_bytes(records, layout.length, records, 0, min(place_of(layout, stop), width + 3))
+        spilled = min(place_of(layout, stop), KEY_HEADER + width)
+        copy_bytes(records, layout.length, records, 0, spilled)
     log.head = log.released = log.tail
     while log.head < stop:
         place = place_of(layout, log.head)

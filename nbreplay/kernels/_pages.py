@@ -9,12 +9,13 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from nbreplay.kernels._jit import native
+from nbreplay.kernels._jit import inline, native
 from nbreplay.kernels._memory import pointer_into
 
 NO_ADVICE = -1
 
 _HAS_MADVISE = hasattr(mmap, "MADV_NORMAL")
+_WILL_NEED = getattr(mmap, "MADV_WILLNEED", NO_ADVICE)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -35,3 +36,11 @@ def advise(memory: np.ndarray, start: int, count: int, advice: int) -> None:
     if _HAS_MADVISE:
         address = ctypes.c_void_p(memory.ctypes.data + int(start))
         ctypes.CDLL(None).madvise(address, ctypes.c_size_t(int(count)), int(advice))
+
+
+@inline
+def request(memory: np.ndarray, start: int, count: int, page: int) -> None:
+    """Starts reading these bytes of a mapped file, as far as they are in it."""
+    first, stop = max(start, 0) // page * page, min(start + count, len(memory))
+    if count > 0 and stop > first:
+        advise(memory, first, stop - first, _WILL_NEED)

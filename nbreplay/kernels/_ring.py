@@ -93,6 +93,11 @@ def prefetch_records(ring: Any, leaf: int, slots: np.ndarray) -> None:
 
 
 @interface
+def request_records(ring: Any, leaf: int, slots: np.ndarray, page: int) -> None:
+    """Likewise, from a disk."""
+
+
+@interface
 def forget_rows(ring: Any, stream: int, stop: int) -> None:
     """No row before `stop` will be read again."""
 

@@ -1,4 +1,7 @@
 import contextlib
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -68,3 +71,24 @@ def assert_frequencies(drawn, chances):
     variances = draws * chances * np.maximum(1 - chances, 0)
     allowed = 5 * np.sqrt(variances) + 3 * (variances > 0)  # Rare counts have a longer tail.
     assert (np.abs(counts - draws * chances) <= allowed).all(), (counts, draws * chances)
+
+
+def assert_alike(got, expected):
+    """Two buffers hold the same, and draw the same next."""
+    assert (got.fields, got.stats()) == (expected.fields, expected.stats())
+    assert_same(everything(got), everything(expected))
+    if len(expected):
+        assert_same(got.sample(5), expected.sample(5))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def run_script(path, *arguments):
+    """In a process of its own, which may fork and be limited. Returns what it printed."""
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, path, *map(str, arguments)]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,22 +1,20 @@
-"""The public buffer: arguments, the lock, and the time before fields are known."""
+"""The public buffer: its calls, their arguments, and the time before fields are known."""
 
 import math
-import os
-import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
 
-from nbreplay._buffer import arguments, checkpoints
+from nbreplay._buffer import arguments
 from nbreplay._buffer.batches import OwnedBatch
 from nbreplay._buffer.design import Design, first_rng_state
 from nbreplay._buffer.engine import Engine
+from nbreplay._buffer.lifecycle import Lifecycle
 from nbreplay._buffer.notices import warn_of
-from nbreplay._checkpoint.progress import Progress
 from nbreplay._schema import options
-from nbreplay._schema.nesting import Schema, declared_fields, map_fields
+from nbreplay._schema.nesting import declared_fields, map_fields
 from nbreplay._selectors.base import Selector
 from nbreplay._selectors.uniform import Uniform
 from nbreplay._storage.base import Storage
@@ -25,11 +23,10 @@ from nbreplay._views.base import View
 from nbreplay._views.steps import Steps
 
 _STEPS, _UNIFORM, _MEMORY = Steps(), Uniform(), Memory()
-_COUNTED = ("inserts", "samples", "dropped_updates", "episodes", "breaks")
 _POLL_SECONDS = 0.05  # Nopython writers cannot wake a waiting `sample`.
 
 
-class ReplayBuffer:
+class ReplayBuffer(Lifecycle):
     """Stores steps, and samples batches of items. Every method is safe from several threads.
 
     Args:
@@ -64,28 +61,6 @@ class ReplayBuffer:
         rows: Any = capacity
         design = Design(rows, streams, view, selector, storage, compress, first_rng_state(seed))
         self._start(design, None if fields is None else design.schema(declared_fields(fields)))
-
-    def _start(
-        self, design: Design, schema: Schema | None, fill: Callable[[Engine], None] | None = None
-    ) -> None:
-        self._design, self._max_extent = design, design.view._max_extent()
-        self._arena, self._engine = design.storage._open(), None
-        try:
-            if schema is None:
-                design.check_room(self._arena)
-            else:
-                self._engine = Engine(design, schema, self._arena)
-                if fill is not None:
-                    fill(self._engine)
-        except BaseException:
-            self._arena.close()
-            raise
-        # Re-entrant, so that a signal handler can read the buffer that it interrupts.
-        self._lock = threading.RLock()
-        self._arrived = threading.Condition(self._lock)
-        self._waiting = 0
-        self._closed = False
-        self._last_counts = dict.fromkeys(_COUNTED, 0)
 
     @classmethod
     def from_steps(cls, steps: Mapping[str, Any], /, *, spare: int = 0, **buffer_args: Any) -> Self:
@@ -298,20 +273,6 @@ class ReplayBuffer:
         with self._lock:
             return 0 if self._engine is None else self._engine.size()
 
-    def stats(self) -> dict[str, int]:
-        """Counts since the buffer was made, and its `bytes`."""
-        with self._lock:
-            if self._engine is not None:
-                counters = self._engine.core.counters[0]
-                self._last_counts = {name: int(counters[name]) for name in _COUNTED}
-            return {**self._last_counts, "bytes": self.nbytes}
-
-    @property
-    def nbytes(self) -> int:
-        """Its size when full, but with compressed fields as they are now; 0 without fields."""
-        engine = self._engine
-        return 0 if engine is None else engine.nbytes
-
     @property
     def fields(self) -> dict[str, Any] | None:
         """The `Field`s of a step, nested and in order; `None` until they are known."""
@@ -335,80 +296,6 @@ class ReplayBuffer:
         for array in arrays:
             array[...] = np.zeros((), array.dtype)
         return items.leaves, arrays
-
-    def _known(self) -> Engine:
-        if (engine := self._engine_if_known()) is None:
-            raise ValueError("fields: not known yet; declare them, or add a step first")
-        return engine
-
-    def _engine_if_known(self) -> Engine | None:
-        engine = self._engine
-        self._check_open()
-        return engine
-
-    def _check_open(self) -> None:
-        if self._closed:
-            raise ValueError("the buffer is closed")
-
-    def close(self) -> None:
-        """Lets the memory go, and wakes every waiting call. Batches stay valid."""
-        with self._lock:
-            self.stats()
-            self._closed, self._engine = True, None
-            self._arena.close()
-            self._arrived.notify_all()
-
-    def __enter__(self) -> Self:
-        self._check_open()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def save(self, path: str | os.PathLike[str], *, progress: Progress = None) -> None:
-        """Writes a checkpoint folder, atomically. Saving there again writes only what changed.
-
-        Args:
-            progress: `True` for a bar, or a function of the bytes done and their total.
-        """
-        with self._lock:
-            checkpoints.save(self._design, self._engine_if_known(), path, progress)
-
-    @classmethod
-    def load(
-        cls,
-        path: str | os.PathLike[str],
-        *,
-        storage: Storage = _MEMORY,
-        view: View | None = None,
-        progress: Progress = None,
-    ) -> Self:
-        """The buffer that was saved at `path`, which goes on exactly as that one would have.
-
-        Args:
-            view: The saved view again, if it has callables, which a checkpoint does not hold.
-            progress: As in `save`.
-        """
-        buffer = object.__new__(cls)
-        checkpoints.load(buffer._start, path, storage, view, progress)
-        return buffer
-
-    def __copy__(self) -> Self:
-        """An independent buffer in `Memory()`, which goes on exactly as this one would."""
-        twin = object.__new__(type(self))
-        with self._lock:
-            checkpoints.copy(self._design, self._engine_if_known(), twin._start)
-        return twin
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self.__copy__()
-
-    def __getstate__(self) -> dict[str, Any]:
-        with self._lock:
-            return checkpoints.pickled(self._design, self._engine_if_known())
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        checkpoints.unpickle(self._start, state)
 
     def __repr__(self) -> str:
         design, held = self._design, "closed" if self._closed else f"items={len(self)}"

@@ -12,6 +12,7 @@ import numpy as np
 Job = TypeVar("Job")
 
 _MOST_THREADS = 4
+_POLL_SECONDS = 0.1
 _JOBS_AT_ONCE = 8  # Threads that shared a fresh huge page would each have it zeroed.
 _BYTES_FOR_A_THREAD = 32 << 20  # So that their blocks stay a small share of what they move.
 
@@ -64,6 +65,7 @@ def share_out(
 
     helpers = [threading.Thread(target=run) for _ in range(threads - 1)]
     try:
+        between_jobs()
         with contextlib.suppress(RuntimeError):  # Then this thread does their share.
             for helper in helpers:
                 helper.start()
@@ -74,7 +76,9 @@ def share_out(
     for helper in helpers:
         while helper.is_alive():
             try:
-                helper.join()
+                helper.join(_POLL_SECONDS)
+                if not failures:
+                    between_jobs()
             except BaseException as failure:
                 failures.append(failure)
     if failures:

@@ -18,7 +18,8 @@ from nbreplay.kernels._tables import equal_blocks
 
 # Space comes back a file at a time, so each is a small share. Each also costs a sync.
 _FILES, _LEAST_FILE_BYTES = 32, 8 << 20
-_MOVED_SHARE = 0.01  # Of the checkpoint, that a save spends on emptying half-unused files.
+_MOVED_SHARE = 0.01  # Of the checkpoint, that a save spends on emptying half-unused files,
+_MANY_FILES = 128  # and past this many, on joining the smallest.
 _NEW = 0  # No file has this number.
 
 _Job = tuple[Table, np.ndarray, int]
@@ -94,9 +95,11 @@ class Writer:
         used = dict(zip(numbers.tolist(), np.bincount(places, chunks["length"]), strict=True))
         sizes = {number: self._files.size(data_name(number)) for number in used}
         total, folder, moved, chosen = sum(used.values()), sum(sizes.values()), 0, []
-        for number in sorted(used, key=lambda number: used[number] / sizes[number]):
+        is_crowded = len(used) > _MANY_FILES
+        for number in sorted(used, key=used.__getitem__):
             is_cheap = moved + used[number] <= _MOVED_SHARE * total
-            if 2 * used[number] < sizes[number] and (is_cheap or folder > 2 * total):
+            is_sparse = 2 * used[number] < sizes[number]
+            if (is_sparse or is_crowded) if is_cheap else (is_sparse and folder > 2 * total):
                 moved, folder = moved + used[number], folder - sizes[number] + used[number]
                 chosen.append(number)
         return chosen

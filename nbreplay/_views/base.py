@@ -56,6 +56,9 @@ class View(abc.ABC):
     def _kept(self, state: Any) -> Kept:
         return Kept()
 
+    def _expect_no_filler(self, state: Any, stream: int) -> None:  # noqa: B027
+        """The stream's episode has ended, and its next step is real wherever it starts."""
+
     def _history(self) -> int:
         """How many rows before a stream's oldest item can still be read."""
         return 0

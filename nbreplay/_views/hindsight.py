@@ -90,6 +90,9 @@ class Hindsight(View):
     def _delay(self) -> int:
         return self._transitions._delay()
 
+    def _expect_no_filler(self, state: _hindsight.HindsightState, stream: int) -> None:
+        self._transitions._expect_no_filler(state.transitions, stream)
+
     def _history(self) -> int:
         return self._transitions._history()
 

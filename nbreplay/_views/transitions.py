@@ -87,6 +87,9 @@ class Transitions(View):
     def _delay(self) -> int:
         return self._window() + self._given_frames()
 
+    def _expect_no_filler(self, state: _transitions.TransitionsState, stream: int) -> None:
+        state.episodes["phase"][stream] = _transitions.CLOSED
+
     def _history(self) -> int:
         return self.frame_stack
 

@@ -18,8 +18,6 @@ from nbreplay._schema.casting import conform
 from nbreplay._schema.field import Field
 from nbreplay._schema.nesting import Nest, Path, declared_fields, label_of, map_fields
 from nbreplay._views.transitions import STEP_KEYS, Transitions
-from nbreplay.kernels._hindsight import HindsightState
-from nbreplay.kernels._transitions import CLOSED, TransitionsState
 
 if TYPE_CHECKING:
     from minari import EpisodeData, MinariDataset
@@ -60,7 +58,7 @@ def load(dataset: "MinariDataset | str", *, spare: int = 0, **buffer_args: Any) 
             for steps in _runs(dataset[position], engine.schema.fields):
                 warn_of(engine.store(engine.arrivals(steps, stream, None, True)), stacklevel=2)
                 buffer.end_episode(stream)  # For `Sequences` whose episode_end is only one flag.
-                _expect_no_filler(engine, stream)
+                design.view._expect_no_filler(engine.core.view_state, stream)
     except BaseException:
         buffer.close()
         raise
@@ -204,15 +202,3 @@ def _sliced(arrays: Any, start: int, stop: int) -> Any:
         return array[start:stop]
 
     return map_fields(cut, arrays)
-
-
-def _expect_no_filler(engine: Engine, stream: int) -> None:
-    """A step that starts at the final observation would be dropped as filler, or warned of.
-
-    Datasets hold no filler steps, and `end_episode` leaves one due.
-    """
-    state = engine.core.view_state
-    if isinstance(state, HindsightState):
-        state = state.transitions
-    if isinstance(state, TransitionsState):
-        state.episodes["phase"][stream] = CLOSED

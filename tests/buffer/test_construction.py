@@ -17,7 +17,7 @@ BUFFER = {
     "selector": [nr.Prioritized, None],
     "storage": ["memory"],
     "fields": [[nr.Field()], {}],
-    "compress": [("obs",)],
+    "compress": [True, [1], [("obs",)]],
     "limiter": [1],
 }
 TRANSITIONS = {

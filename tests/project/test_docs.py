@@ -7,6 +7,7 @@ import pytest
 import nbreplay as nr
 from nbreplay import distributions
 from nbreplay.compat import dqn, dreamer, sumtree
+from nbreplay.integrations import minari
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -16,7 +17,8 @@ PAGES = {
 
 
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
-def test_the_code_runs(page):
+def test_the_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"^```python\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
     assert len(blocks) == PAGES[page].count("```python")
     exec(compile("\n".join(blocks), f"the code of {page}", "exec"), {"__name__": "docs"})
@@ -33,8 +35,8 @@ def test_links_lead_somewhere(page):
 
 def test_every_public_name_is_documented():
     code = " ".join(re.findall(r"`([^`\n]+)`", "\n".join(PAGES.values())))
-    names = {*nr.__all__, *nr.kernels.__all__, *vars(nr.ReplayBuffer)}
-    for module in (distributions, distributions.kernels, dqn, dreamer, sumtree):
+    names = {*nr.__all__, *nr.kernels.__all__, *dir(nr.ReplayBuffer)}
+    for module in (distributions, distributions.kernels, dqn, dreamer, sumtree, minari):
         names |= set(module.__all__)
     names |= {*dir(distributions.ProbaDist), *dir(dqn.ReplayMemory), *dir(sumtree.SumTree)}
     kinds = filter(dataclasses.is_dataclass, vars(nr).values())

@@ -1,0 +1,89 @@
+"""What any release has stored opens in this one."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nbreplay as nr
+import plain_format
+from helpers import assert_same, everything
+from nbreplay._checkpoint.manifest import FORMAT_VERSION
+from stored_buffers import DESIGNS, build, go_on, screen, view_of
+
+FIXTURES = Path(__file__).parent / "fixtures"
+VERSIONS = [FIXTURES / f"v{version}" for version in range(1, FORMAT_VERSION + 1)]
+
+
+def assert_means_the_same(name, loaded):
+    """Another release may draw other items, and take other memory."""
+    built = build(name)
+    for times in (range(0), range(40, 43), range(43, 70)):
+        for buffer in (loaded, built):
+            go_on(name, buffer, times)
+        assert loaded.fields == built.fields
+        assert loaded.stats() | {"bytes": 0} == built.stats() | {"bytes": 0}
+        assert_same(everything(loaded), everything(built))
+        if name != "hindsight":
+            chances = built.probabilities(built.ids())
+            assert loaded.probabilities(built.ids()) == pytest.approx(chances, rel=1e-12)
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_checkpoint_goes_on(version, name):
+    assert_means_the_same(name, nr.ReplayBuffer.load(version / name, view=view_of(name)))
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_pickle_goes_on(version):
+    assert_means_the_same(
+        "transitions", pickle.loads((version / "transitions.pickle").read_bytes())
+    )
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_stored_episodes_give_their_final_goals(version):
+    buffer = nr.ReplayBuffer.load(version / "hindsight", view=view_of("hindsight"))
+    batch = buffer.sample(200)
+    ends = [t for t in range(200) if t % 7 == 6 or t % 11 == 10 or t in (39, 113)]
+    for now, goal in zip(batch["obs"]["achieved_goal"], batch["obs"]["desired_goal"], strict=True):
+        assert goal[0] == 1 + min(t for t in ends if t >= now[0])
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_this_release_writes_the_sections_of_its_version(name, tmp_path):
+    build(name).save(tmp_path)
+    now, then = plain_format.read(tmp_path), plain_format.read(VERSIONS[-1] / name)
+    assert now[1].keys() == then[1].keys()
+    for key in ("format_version", "capacity", "streams", "view", "selector", "fields", "compress"):
+        assert now[0][key] == then[0][key]
+
+
+def test_rows_are_as_documented(tmp_path):
+    buffer = nr.ReplayBuffer(3, selector=nr.Prioritized(alpha=2, eps=0))
+    for t in range(5):
+        buffer.add(wide=np.int16(t), narrow=np.uint8(10 + t), priority=t)
+    buffer.save(tmp_path)
+    _, sections = plain_format.read(tmp_path)
+    assert sections["rows"] == bytes([12, 2, 0, 13, 3, 0, 14, 4, 0])
+    assert [np.frombuffer(sections[n], "<i8")[0] for n in ("written", "oldest")] == [5, 2]
+    assert np.frombuffer(sections["selector.item_mass"], "<f8") == pytest.approx([4, 9, 16])
+
+
+def test_compressed_records_are_as_documented(tmp_path):
+    buffer = nr.ReplayBuffer(100, compress="x")
+    buffer.extend(x=(frames := [screen(t) for t in range(40)]))
+    buffer.save(tmp_path)
+    records, decoded, at = plain_format.read(tmp_path)[1]["leaf.0.records"], {}, 0
+    while at < len(records):
+        distance, count = np.frombuffer(records, "<u4", 2, at).tolist()
+        frame = decoded[at] = decoded[at - distance][:] if distance else records[at + 4 :][:702]
+        at, start = at + (8 if distance else 4 + 702), 0
+        for _ in range(count if distance else 0):
+            start += 2 * records[at]
+            frame[min(start, 698) : start + 4] = records[at + 1 : at + 5]
+            at, start = at + 5, start + 4
+    assert list(decoded.values()) == [frame.tobytes() for frame in frames]
+    assert len(records) < 40 * 702 / 4

@@ -1,0 +1,100 @@
+"""The buffers in `checkpoint/fixtures`, from plain arithmetic so that any release builds the same.
+
+A fixture is never written again. A new format version gets a new folder, from
+`python tests/stored_buffers.py FOLDER`.
+"""
+
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import nbreplay as nr
+
+TAGGED = np.dtype([("code", "U2"), ("when", "M8[s]"), ("pair", "i2", (2,))])
+
+
+def goal_reward(achieved, desired, info):
+    return -np.abs(achieved - desired).sum(axis=-1)
+
+
+def screen(t):
+    """A sprite that leaves a trail, on a background that changes now and then."""
+    frame = (np.arange(26 * 27) * (1 + t // 17) % 251).astype(np.uint8)
+    frame[: 6 * (t % 17) : 6] = 255
+    frame[-1 - t % 5] = t % 256
+    return frame.reshape(26, 27)
+
+
+def _transition(t, observe):
+    flags = dict(terminated=t % 7 == 6, truncated=t % 11 == 10)
+    return dict(obs=observe(t), action=t % 3, reward=t / 4, next_obs=observe(t + 1), **flags)
+
+
+def _goals(t):
+    return {"achieved_goal": np.float32([t, t % 3]), "desired_goal": np.float32([9, 9])}
+
+
+def _nested(t):
+    tagged = np.array((f"é{t % 10}", t, (t, -t)), TAGGED)
+    return {"z/../é": (np.float16(t), {"b": t % 2 == 0, "a": [t, t]}), "tagged": tagged}
+
+
+MIXED = [(nr.Recency([3, 0, 1.5]), 1), (nr.Uniform(), 2), (nr.Prioritized(normalize="buffer"), 3)]
+ORDERED = [(nr.Fifo(), 1), (nr.Epochs(), 1)]
+# For each: a step as a function of time, and the arguments.
+DESIGNS = {
+    "steps": (_nested, dict(selector=nr.Mixture(MIXED))),
+    "transitions": (
+        lambda t: _transition(t, lambda t: np.int16([t, -t])),
+        dict(
+            view=nr.Transitions(3, 0.5, frame_stack=2, autoreset="same_step"),
+            selector=nr.Prioritized(initial=np.inf),
+        ),
+    ),
+    "compressed": (
+        lambda t: _transition(t, screen),
+        dict(view=nr.Transitions(2, frame_stack=3, autoreset="same_step"), compress=("obs",)),
+    ),
+    "sequences": (
+        lambda t: dict(x=t, last=t % 9 == 8),
+        dict(view=nr.Sequences(4, 2, episode_end="last"), selector=nr.Prioritized(maxfrac=0.5)),
+    ),
+    "hindsight": (
+        lambda t: _transition(t, _goals),
+        dict(
+            view=nr.Hindsight(goal_reward, strategy="final", ratio=1, autoreset="disabled"),
+            selector=nr.Mixture(ORDERED),
+        ),
+    ),
+}
+
+
+def view_of(name):
+    return DESIGNS[name][1].get("view")
+
+
+def go_on(name, buffer, times):
+    """Stream 1 has fewer steps, so that only stream 0's ring has wrapped in a fixture."""
+    for t in times:
+        priority = t % 5 if t % 4 else None
+        buffer.add(DESIGNS[name][0](t), stream=0, priority=priority)
+        if t % 3 == 0:
+            buffer.add(DESIGNS[name][0](100 + t // 3), stream=1, priority=priority)
+
+
+def build(name):
+    buffer = nr.ReplayBuffer(49, streams=2, seed=1, **DESIGNS[name][1])
+    go_on(name, buffer, range(30))
+    buffer.sample(5)
+    buffer.update_priorities(buffer.ids()[::2], buffer.ids()[::2] / 8)
+    go_on(name, buffer, range(30, 40))
+    return buffer
+
+
+if __name__ == "__main__":
+    (folder := Path(sys.argv[1])).mkdir()
+    for name in DESIGNS:
+        build(name).save(folder / name)
+    (folder / "transitions.pickle").write_bytes(pickle.dumps(build("transitions"), protocol=4))

@@ -49,17 +49,34 @@ def control_steps(count: int) -> dict[str, np.ndarray]:
     }
 
 
-def atari_episode() -> dict[str, np.ndarray]:
-    rng = np.random.default_rng(0)
-    frames = rng.integers(0, 256, (EPISODE_STEPS + 1, *FRAME), np.uint8)
+def episode_of(frames: np.ndarray) -> dict[str, np.ndarray]:
+    rng, steps = np.random.default_rng(0), len(frames) - 1
     return {
         "obs": frames[:-1],
-        "action": rng.integers(0, 18, EPISODE_STEPS),
-        "reward": rng.random(EPISODE_STEPS, np.float32),
+        "action": rng.integers(0, 18, steps),
+        "reward": rng.random(steps, np.float32),
         "next_obs": frames[1:],
-        "terminated": np.arange(EPISODE_STEPS) == EPISODE_STEPS - 1,
-        "truncated": np.zeros(EPISODE_STEPS, bool),
+        "terminated": np.arange(steps) == steps - 1,
+        "truncated": np.zeros(steps, bool),
     }
+
+
+def atari_episode() -> dict[str, np.ndarray]:
+    rng = np.random.default_rng(0)
+    return episode_of(rng.integers(0, 256, (EPISODE_STEPS + 1, *FRAME), np.uint8))
+
+
+def sprite_episode() -> dict[str, np.ndarray]:
+    """Eight squares that wander over a still background."""
+    rng = np.random.default_rng(0)
+    frames = np.repeat(rng.integers(0, 256, (1, *FRAME), np.uint8), EPISODE_STEPS + 1, axis=0)
+    paths = (
+        rng.integers(80, size=(8, 2)) + rng.integers(-1, 2, (len(frames), 8, 2)).cumsum(0)
+    ) % 80
+    for frame, corners in zip(frames, paths.tolist(), strict=True):
+        for y, x in corners:
+            frame[y : y + 4, x : x + 4] = 255
+    return episode_of(frames)
 
 
 def world_model_episode() -> dict[str, np.ndarray]:
@@ -96,6 +113,11 @@ def control_buffer(rows: int, selector: str, length: int | None = None) -> nr.Re
 def atari_buffer(rows: int, stack_axis: int = 0, **view_args: int) -> nr.ReplayBuffer:
     view = nr.Transitions(N_STEP, GAMMA, frame_stack=STACK, stack_axis=stack_axis, **view_args)
     return _filled(rows, atari_episode(), view=view, selector=SELECTORS["prioritized"])
+
+
+def empty_atari_buffer(rows: int, stack_axis: int = 0, **choices: Any) -> nr.ReplayBuffer:
+    view = nr.Transitions(N_STEP, GAMMA, frame_stack=STACK, stack_axis=stack_axis)
+    return nr.ReplayBuffer(rows, view=view, selector=SELECTORS["prioritized"], seed=0, **choices)
 
 
 def world_model_buffer(rows: int) -> nr.ReplayBuffer:

@@ -1,12 +1,8 @@
 """Runs each part of the race in a fresh process, so that none inherits another's heap."""
 
-import concurrent.futures
-import multiprocessing
-import os
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
-from unittest import mock
 
 from asv_bench.peers import (
     atari,
@@ -21,6 +17,7 @@ from asv_bench.peers import (
     world_model,
 )
 from asv_bench.peers.timing import Entry, Times, race
+from asv_bench.system import in_fresh_process
 
 CONTROL_ROWS, ATARI_ROWS, WORLD_MODEL_ROWS = 1_000_000, 200_000, 100_000
 # The time that SB3 takes to relabel grows with its buffer, so it also races on a small one.
@@ -35,23 +32,13 @@ def _race(contenders: Contenders, rows: int, turns: int) -> Times:
     return race({name: enter(rows) for name, enter in contenders.items()}, turns)
 
 
-def _in_fresh_process(title: str, part: Callable[..., Any], *args: Any, **variables: str) -> Any:
-    print(f"Measuring {title}", flush=True)
-    spawn = multiprocessing.get_context("spawn")
-    with (
-        mock.patch.dict(os.environ, variables),
-        concurrent.futures.ProcessPoolExecutor(1, spawn) as pool,
-    ):
-        return pool.submit(part, *args).result()
-
-
 def measure_all(turns: int) -> dict[str, Any]:
     def run(part: Callable[[int, int], Any], rows: int) -> Any:
-        return _in_fresh_process(part.__name__.replace("_", " "), part, rows, turns)
+        return in_fresh_process(part.__name__.replace("_", " "), part, rows, turns)
 
     def group(module: ModuleType, rows: int, **variables: str) -> Times:
         title = module.__name__.rpartition(".")[2].replace("_", " ")
-        return _in_fresh_process(title, _race, module.CONTENDERS, rows, turns, **variables)
+        return in_fresh_process(title, _race, module.CONTENDERS, rows, turns, **variables)
 
     def with_both_mallocs(module: ModuleType, rows: int) -> Times:
         times, raised = group(module, rows), group(module, rows, **RAISED_MALLOC)

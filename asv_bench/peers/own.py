@@ -1,17 +1,16 @@
 """What no peer can do, or what is a property of nbreplay alone."""
 
 import functools
-import mmap
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 from asv_bench.benchmarks import workloads
 from asv_bench.benchmarks.workloads import CONTROL_LENGTH
 from asv_bench.peers.timing import Entry, Times, race
+from asv_bench.system import resident_bytes
 from nbreplay import kernels
 
 _LOOP_STEPS = 1000
@@ -91,25 +90,21 @@ def growth_of_draws(rows: int, turns: int) -> Times:
     return race({"small": entry(rows), "large": entry(10 * rows)}, turns)
 
 
-def _resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-
-
 def memory(rows: int, turns: int) -> dict[str, float]:
     """Resident memory, as Linux counts it."""
     episode = workloads.atari_episode()
     data_bytes = sum(episode[name][0].nbytes for name in ("obs", "action", "reward"))
     workloads.sampler_and_updater(workloads.atari_buffer(2000), 32)()
-    before_first = _resident_bytes()
+    before_first = resident_bytes()
     buffer = workloads.atari_buffer(rows)
-    filled = _resident_bytes() - before_first
+    filled = resident_bytes() - before_first
     add, learn = workloads.adder(buffer, episode), workloads.sampler_and_updater(buffer, 32)
 
     def resident_after(steps: int) -> int:
         for _ in range(steps):
             add()
             learn()
-        return _resident_bytes()
+        return resident_bytes()
 
     settled = resident_after(1000)
     return {

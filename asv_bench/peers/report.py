@@ -1,32 +1,14 @@
 """Measures everything, and rewrites the results in docs/benchmarks.md."""
 
-import importlib.metadata
-import os
-import platform
-import re
-from pathlib import Path
 from typing import Any
 
+from asv_bench.page import DOCS, rewrite, setting, table
 from asv_bench.peers import chart
 from asv_bench.peers.measure import CONTROL_ROWS, measure_all
 from asv_bench.peers.timing import Times, microseconds
 
-_DOCS = Path(__file__).resolve().parents[2] / "docs"
-_START, _END = "<!-- results -->", "<!-- end of results -->"
 _TURNS = 21
 _PACKAGES = ("numpy", "numba", "cpprb", "tianshou", "torchrl", "flashbax", "stable-baselines3")
-
-
-def _table(*rows: list[str]) -> str:
-    header, *body = rows
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
-
-
-def _setting() -> str:
-    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    processor = named[1] if named else platform.machine()
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in _PACKAGES)
-    return f"{processor}, {os.cpu_count()} cores, Python {platform.python_version()}, {versions}."
 
 
 def _races(races: Times) -> str:
@@ -38,7 +20,7 @@ def _races(races: Times) -> str:
         listed = ", ".join(f"{name} {microseconds(seconds)}" for seconds, name in others)
         over_copy = f"{ours / times['copy']:.2f}x" if "copy" in times else ""
         rows.append([work, microseconds(ours), listed, f"**{fastest / ours:.1f}x**", over_copy])
-    return _table(*rows)
+    return table(*rows)
 
 
 def _growth(growth: Times) -> str:
@@ -46,12 +28,12 @@ def _growth(growth: Times) -> str:
     for work, times in growth.items():
         small, large = times["small"], times["large"]
         rows.append([work, microseconds(small), microseconds(large), f"{large / small:.1f}x"])
-    return _table(*rows)
+    return table(*rows)
 
 
 def _footprint(memory: dict[str, float], start_up: dict[str, float]) -> str:
     sizes = f"{memory['nbytes'] / 1e6:,.0f} MB; {memory['resident'] / 1e6:,.0f} MB"
-    return _table(
+    return table(
         ["Memory and start-up, on the Atari workload", "Measured"],
         [f"`nbytes`, and the resident memory added, for {memory['rows']:,} rows", sizes],
         ["Bytes a row beyond the frame, action and reward", f"{memory['beyond_data']:.1f}"],
@@ -64,15 +46,12 @@ def _footprint(memory: dict[str, float], start_up: dict[str, float]) -> str:
     )
 
 
-def write(results: dict[str, Any], docs: Path) -> str:
-    chart.draw(results["races"], docs / "benchmarks.png")
+def write(results: dict[str, Any]) -> str:
+    chart.draw(results["races"], DOCS / "benchmarks.png")
     tables = [_races(results["races"]), _growth(results["growth"])]
-    text = "\n\n".join([_setting(), *tables, _footprint(results["memory"], results["start_up"])])
-    page = docs / "benchmarks.md"
-    before, rest = page.read_text("utf-8").split(_START)
-    page.write_text(f"{before}{_START}\n{text}\n{rest[rest.index(_END) :]}", "utf-8")
-    return text
+    footprint = _footprint(results["memory"], results["start_up"])
+    return rewrite("results", [setting(*_PACKAGES), *tables, footprint])
 
 
 if __name__ == "__main__":
-    print(write(measure_all(_TURNS), _DOCS))
+    print(write(measure_all(_TURNS)))

@@ -29,7 +29,7 @@ def _turn(call: Call, count: int) -> float:
     return elapsed / count
 
 
-def race(entries: dict[str, Entry], turns: int) -> Times:
+def race(entries: dict[str, Entry], turns: int, warm_up: float = _WARM_UP_SECONDS) -> Times:
     """The median time of each contender at each piece of work that it enters."""
     works = dict.fromkeys(work for entry in entries.values() for work in entry)
     calls = {(w, name): entry[w] for w in works for name, entry in entries.items() if w in entry}
@@ -38,7 +38,7 @@ def race(entries: dict[str, Entry], turns: int) -> Times:
     def lap() -> dict[tuple[str, str], float]:
         return {key: _turn(call, counts[key]) for key, call in calls.items()}
 
-    warm = time.perf_counter() + _WARM_UP_SECONDS
+    warm = time.perf_counter() + warm_up
     while time.perf_counter() < warm:
         counts = {key: 1 + int(_TURN_SECONDS / seconds) for key, seconds in lap().items()}
     laps = [lap() for _ in range(turns)]

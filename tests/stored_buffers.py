@@ -57,6 +57,15 @@ DESIGNS = {
         lambda t: _transition(t, screen),
         dict(view=nr.Transitions(2, frame_stack=3, autoreset="same_step"), compress=("obs",)),
     ),
+    "stacked": (
+        lambda t: _transition(t, lambda t: np.int16([t, t + 1, t + 2])),
+        dict(
+            view=nr.Transitions(
+                2, frame_stack=3, stacked=True, stack_axis=-1, autoreset="next_step", length=2
+            ),
+            selector=nr.Newest(),
+        ),
+    ),
     "sequences": (
         lambda t: dict(x=t, last=t % 9 == 8),
         dict(view=nr.Sequences(4, 2, episode_end="last"), selector=nr.Prioritized(maxfrac=0.5)),
@@ -84,17 +93,22 @@ def go_on(name, buffer, times):
             buffer.add(DESIGNS[name][0](100 + t // 3), stream=1, priority=priority)
 
 
-def build(name):
+def build(name, folder=None):
+    """With a folder, it saves there on its way too."""
     buffer = nr.ReplayBuffer(49, streams=2, seed=1, **DESIGNS[name][1])
     go_on(name, buffer, range(30))
     buffer.sample(5)
     buffer.update_priorities(buffer.ids()[::2], buffer.ids()[::2] / 8)
-    go_on(name, buffer, range(30, 40))
+    go_on(name, buffer, range(30, 39))
+    if folder:
+        buffer.save(folder)
+    go_on(name, buffer, [39])
     return buffer
 
 
 if __name__ == "__main__":
     (folder := Path(sys.argv[1])).mkdir()
     for name in DESIGNS:
-        build(name).save(folder / name)
+        build(name, folder / name).save(folder / name)
+    nr.ReplayBuffer(3, selector=nr.Recency([1, 3])).save(folder / "no_fields")
     (folder / "transitions.pickle").write_bytes(pickle.dumps(build("transitions"), protocol=4))

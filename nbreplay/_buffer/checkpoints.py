@@ -14,8 +14,8 @@ from nbreplay._buffer.engine import Engine
 from nbreplay._buffer.sections import Sections, Tables
 from nbreplay._checkpoint import descriptions, manifest
 from nbreplay._checkpoint.commit import commit
-from nbreplay._checkpoint.files import MANIFEST, Files, FilesInMemory, Folder
-from nbreplay._checkpoint.index import CHUNK, believing
+from nbreplay._checkpoint.files import MANIFEST, Files, FilesInMemory, Folder, is_unfinished
+from nbreplay._checkpoint.index import believing
 from nbreplay._checkpoint.manifest import member, whole
 from nbreplay._checkpoint.progress import Meter, Progress, meter_for
 from nbreplay._checkpoint.reader import Reader
@@ -101,6 +101,8 @@ def _saved_design(reader: Reader, storage: Storage) -> tuple[Design, Schema | No
             compress=member(said, "compress", list),
             rng_state=rng_state,
         )
+        if len(weights):
+            raise ValueError("it counts fewer Recency weights than there are")
         if design.space.slots > MAX_CAPACITY:
             raise ValueError(f"capacity is over {MAX_CAPACITY:,}")
         if (fields := member(said, "fields", list, type(None))) is None:
@@ -132,6 +134,7 @@ def _read(
     design = dataclasses.replace(design, view=view_for(design.view))
 
     def fill(engine: Engine) -> None:
+        allocating.close()
         with believing(files):
             for name in _COUNTERS:
                 engine.core.counters[name] = whole(member(reader.manifest, "counters", dict), name)
@@ -140,7 +143,11 @@ def _read(
 
     if schema is None:
         reader.finish()
-    start(design, schema, fill)
+    with (
+        contextlib.ExitStack() as allocating
+    ):  # What `progress` raises later is not the file's fault.
+        allocating.enter_context(believing(files))
+        start(design, schema, fill)
 
 
 def save(design: Design, engine: Engine | None, path: Any, progress: Progress) -> None:
@@ -159,9 +166,9 @@ def load(start: Start, path: Any, storage: Storage, view: View | None, progress:
     if not folder.path.is_dir():
         raise CheckpointError(f"{folder.path} is not a folder, which a checkpoint is")
     with folder.locked(shared=True), meter_for(progress, "loading") as meter:
-        if MANIFEST not in folder.names():
+        if is_unfinished(folder.names()):
             raise MissingCheckpointError(
-                f"{folder.where(MANIFEST)} is missing: it was removed, or no save has finished"
+                f"{folder.where(MANIFEST)} is missing: no save there has finished"
             )
         _read(start, folder, storage, meter, lambda saved: _checked_view(saved, view))
 
@@ -172,7 +179,7 @@ def pickled(design: Design, engine: Engine | None) -> dict[str, Any]:
     with _contents(design, engine) as (said, tables):
         nbytes = sum(table.nbytes for table in tables.values())
         check_memory(nbytes, "pickling this buffer", "`save` makes no second copy.")
-        placed = Writer(files, np.empty(0, CHUNK), Meter()).write(tables, threads=1)
+        placed = Writer(files, Meter()).write(tables, threads=1)
     files.contents[MANIFEST] = manifest.sealed(said | placed)
     return {"files": files.contents, "callables": descriptions.callables_of(design.view)}
 

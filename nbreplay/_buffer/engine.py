@@ -81,6 +81,7 @@ class Engine:
         try:
             self._run = ReadingOnly(run, "code that runs during a save")
             yield
+            self._arena.check_unchanged()
         finally:
             self._run = run
 
@@ -93,7 +94,7 @@ class Engine:
         self._arena.check_growth(self.nbytes, more)
 
     def _check_write(self) -> None:
-        self._arena.check_owner()
+        self._arena.note_write()
         if self._logged[0] > self._granted:
             self.check_growth(2 * _GROWTH_STEP)
             self._granted = self._logged[0] + _GROWTH_STEP
@@ -175,6 +176,7 @@ class Engine:
                 after, gather = self._design.view._delay(), self._run.gather_without_gil
                 self._run.request_items(self._viewing, batch.pinned, after, mmap.PAGESIZE)
             gather(self._viewing, batch.pinned, 0, batch.count, n_step, gamma)
+        self._arena.check_unchanged()
 
     def _sample_revised(
         self, reviser: Reviser, shape: Shape, beta: float, gamma: float, out: Any
@@ -234,7 +236,6 @@ class Engine:
     def update(self, ids: np.ndarray, shape: Shape, values: dict[str, Any]) -> int:
         view = self._design.view
         allowed, steps = view._updatable(self.schema.fields), view._step_axis()
-        self._arena.check_owner()
         for name in values:
             if name in self._design.compress:
                 raise ValueError(f"{name}: cannot be updated, as it is compressed")
@@ -248,4 +249,5 @@ class Engine:
         }
         sources = spans_of([arrays.get(leaf.path) for leaf in self.schema.leaves])
         slots = np.empty(len(ids), np.int64)
+        self._arena.note_write()
         return self._run.update_leaves(self._viewing, ids, sources, math.prod(steps), slots)

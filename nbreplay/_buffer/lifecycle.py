@@ -1,5 +1,7 @@
 """How a buffer is opened, measured, saved, copied and closed."""
 
+import contextlib
+import copy
 import os
 import threading
 from collections.abc import Callable
@@ -16,6 +18,17 @@ from nbreplay._views.base import View
 
 _MEMORY = Memory()
 _COUNTED = ("inserts", "samples", "dropped_updates", "episodes", "breaks")
+_OWN_ATTRIBUTES = {
+    "_design",
+    "_max_extent",
+    "_arena",
+    "_engine",
+    "_lock",
+    "_arrived",
+    "_waiting",
+    "_closed",
+    "_last_counts",
+}
 
 
 class Lifecycle:
@@ -93,6 +106,7 @@ class Lifecycle:
             progress: `True` for a bar, or a function of the bytes done and their total.
         """
         with self._lock:
+            self._arena.check_owner()
             checkpoints.save(self._design, self._engine_if_known(), path, progress)
 
     @classmethod
@@ -114,19 +128,35 @@ class Lifecycle:
         checkpoints.load(buffer._start, path, storage, view, progress)
         return buffer
 
-    def __copy__(self) -> Self:
+    def _attributes(self) -> dict[str, Any]:
+        """Those that a subclass or a user has added."""
+        return {name: value for name, value in vars(self).items() if name not in _OWN_ATTRIBUTES}
+
+    def _twin(self) -> Self:
         """An independent buffer in `Memory()`, which goes on exactly as this one would."""
         twin = object.__new__(type(self))
         with self._lock:
             checkpoints.copy(self._design, self._engine_if_known(), twin._start)
         return twin
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self.__copy__()
+    def __copy__(self) -> Self:
+        vars(twin := self._twin()).update(self._attributes())
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = self._twin()
+        for name, value in self._attributes().items():
+            with contextlib.suppress(
+                TypeError
+            ):  # What cannot be copied, such as a lock, is left out.
+                vars(twin)[name] = copy.deepcopy(value, memo)
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            return checkpoints.pickled(self._design, self._engine_if_known())
+            state = checkpoints.pickled(self._design, self._engine_if_known())
+        return {**state, "attributes": self._attributes()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         checkpoints.unpickle(self._start, state)
+        vars(self).update(state["attributes"])

@@ -7,14 +7,13 @@ disk. So a save that stops anywhere leaves a whole checkpoint, and files that no
 import contextlib
 import errno
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nbreplay._checkpoint import index, manifest
-from nbreplay._checkpoint.files import DATA_NAME, DRAFT, MANIFEST, Folder, data_name
+from nbreplay._checkpoint.files import DATA_NAME, DRAFT, MANIFEST, Folder, data_name, is_unfinished
 from nbreplay._checkpoint.progress import Meter
 from nbreplay._checkpoint.tables import Table
 from nbreplay._checkpoint.workers import thread_count
@@ -23,43 +22,36 @@ from nbreplay._errors import CheckpointError
 from nbreplay._storage.folders import make_folder, refuse_others
 
 _EXPECTED = "an empty folder, or one that holds only a checkpoint"
+_BACKUP = re.compile(r"manifest\.json(~|\.bak)|\.manifest\.json\.sw.")  # An editor's, left alone.
 
 
-def _is_debris_or_data(name: str) -> bool:
-    return name == DRAFT or DATA_NAME.fullmatch(name) is not None
+def _is_ours(name: str) -> bool:
+    return name in (MANIFEST, DRAFT) or bool(DATA_NAME.fullmatch(name) or _BACKUP.fullmatch(name))
 
 
 def _check_ours(folder: Folder) -> None:
-    refuse_others(folder.path, lambda name: name == MANIFEST or _is_debris_or_data(name), _EXPECTED)
+    refuse_others(folder.path, _is_ours, _EXPECTED)
     if MANIFEST in (names := folder.names()):
         try:
             index.read_manifest(folder)
         except manifest.NewerFormatError:
             raise
-        except CheckpointError:
+        except CheckpointError as error:
             # A damaged manifest of ours may be replaced. Our data files show that it is one.
-            if not any(map(DATA_NAME.fullmatch, names)):
-                refuse_others(folder.path, _is_debris_or_data, _EXPECTED)
+            if isinstance(error, manifest.ForeignError) or not any(map(DATA_NAME.fullmatch, names)):
+                refuse_others(folder.path, MANIFEST.__ne__, _EXPECTED)
 
 
 def _sweep(folder: Folder) -> None:
-    """Removes what the manifest does not list. A damaged one may yet be mended, so it keeps all."""
-    listed = set()
-    if MANIFEST in (names := folder.names()):
+    """Removes the debris of saves. Where the manifest is damaged or lost, no data file is that."""
+    debris = set(filter(DATA_NAME.fullmatch, names := folder.names()))
+    if not is_unfinished(names):
         try:
-            listed = set(map(data_name, index.listed_files(folder, index.read_manifest(folder))))
+            debris -= set(map(data_name, index.listed_files(folder, index.read_manifest(folder))))
         except CheckpointError:
-            listed = set(names) - {DRAFT}
-    for name in filter(_is_debris_or_data, set(names) - listed):
+            debris.clear()
+    for name in (*debris, DRAFT):
         (folder.path / name).unlink(missing_ok=True)
-
-
-def _earlier_chunks(folder: Folder) -> np.ndarray:
-    try:
-        sections = index.read_index(folder, index.read_manifest(folder))
-    except CheckpointError:
-        return np.empty(0, index.CHUNK)
-    return np.concatenate([sections.pop(index.UNUSED)[:0], *sections.values()])
 
 
 def _sync(path: Path) -> None:
@@ -83,12 +75,16 @@ def commit(path: Path, said: dict[str, Any], tables: Mapping[str, Table], meter:
         _check_ours(folder)
         _sweep(folder)
         try:
-            threads = thread_count(sum(table.nbytes for table in tables.values()))
-            placed = Writer(folder, _earlier_chunks(folder), meter).write(tables, threads)
-            with folder.create(DRAFT) as file:
-                file.write(manifest.sealed(said | placed))
+            with folder.create(DRAFT) as draft:
+                _sync(path)  # The draft marks a first save's files as unfinished.
+                threads = thread_count(sum(table.nbytes for table in tables.values()))
+                placed = Writer(folder, meter).write(tables, threads)
+                draft.write(manifest.sealed(said | placed))
             for synced in (path, *(new.parent for new in made)):
                 _sync(synced)
+            # Where the file system has no locks, another save may have swept these away.
+            for number, nbytes in index.listed_files(folder, placed).items():
+                index.check_size(folder, number, nbytes)
         except BaseException:
             with contextlib.suppress(OSError):
                 _sweep(folder)

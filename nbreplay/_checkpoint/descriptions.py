@@ -29,7 +29,7 @@ Json = dict[str, Any]
 _VIEWS = (Steps, Transitions, Sequences, Hindsight)
 _SELECTORS = (Uniform, Prioritized, Recency, Fifo, Newest, Epochs, Mixture)
 _CALLABLES = ("compute_reward", "compute_terminated")
-_NUMPY_DTYPE = re.compile(r"[<|][biufcmMSUV]\d{1,10}(\[\d{0,10}[a-zA-Z]{1,2}\])?")
+_NUMPY_DTYPE = re.compile(r"[<>|][biufcmMSUV]\d{1,10}(\[\d{0,10}[a-zA-Z]{1,2}\])?")
 
 
 def _dtype_to_json(dtype: np.dtype) -> Any:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from nbreplay._storage.locks import lock, unlock
+from nbreplay._storage.locks import FileLock
 
 MANIFEST, DRAFT = "manifest.json", "nbreplay-manifest.draft"
 DATA_NAME = re.compile(r"nbreplay-([0-9]{6,9})\.data")
@@ -21,6 +21,11 @@ _locked = threading.local()
 
 def data_name(number: int) -> str:
     return f"nbreplay-{number:06}.data"
+
+
+def is_unfinished(names: list[str]) -> bool:
+    """Whether no save to a folder has finished. Data with no draft has lost its manifest."""
+    return MANIFEST not in names and (DRAFT in names or not any(map(DATA_NAME.fullmatch, names)))
 
 
 class Files(abc.ABC):
@@ -85,10 +90,8 @@ class Folder(Files):
             stack.callback(held.discard, own)
             held.add(own)
             if hasattr(os, "O_DIRECTORY"):
-                descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
-                stack.callback(os.close, descriptor)
-                stack.callback(unlock, descriptor)
-                lock(descriptor, shared=shared)
+                lock = FileLock(self.path, os.O_RDONLY | os.O_DIRECTORY)
+                stack.enter_context(contextlib.closing(lock)).acquire(shared=shared)
             yield
 
 

@@ -1,6 +1,7 @@
 """The index: where each chunk of each section lies, and its checksum."""
 
 import contextlib
+import errno
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -21,10 +22,15 @@ CHUNK = np.dtype(
 UNUSED = "unused"
 
 _MOST_OPEN_FILES = 16
+_NO_FILE = (errno.EISDIR, errno.ELOOP, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
 def checksum_text(chunks: np.ndarray) -> str:
     return f"{checksums_of(chunks.view(np.uint8), np.array([chunks.nbytes]))[0]:016x}"
+
+
+def sections_of(chunks: np.ndarray, counts: dict[str, int]) -> dict[str, np.ndarray]:
+    return dict(zip(counts, np.split(chunks, np.cumsum([*counts.values()])[:-1]), strict=True))
 
 
 def spans_of(chunks: np.ndarray) -> Iterator[tuple[slice, int, int, int]]:
@@ -40,7 +46,9 @@ def spans_of(chunks: np.ndarray) -> Iterator[tuple[slice, int, int, int]]:
 def reading(files: Files, name: str) -> Iterator[None]:
     try:
         yield
-    except (FileNotFoundError, IsADirectoryError):
+    except OSError as error:
+        if not (isinstance(error, FileNotFoundError) or error.errno in _NO_FILE):
+            raise
         raise CheckpointError(f"{files.where(name)} is missing") from None
 
 
@@ -118,8 +126,8 @@ def check_size(files: Files, number: int, expected: int) -> None:
             )
 
 
-def read_index(files: Files, said: dict[str, Any]) -> dict[str, np.ndarray]:
-    """Each section's chunks, which all lie within files that the manifest lists."""
+def read_index(files: Files, said: dict[str, Any]) -> tuple[np.ndarray, dict[str, int]]:
+    """The chunks, which lie within the listed files, and each section's count of them."""
     sizes = listed_files(files, said)
     with believing(files):
         number = whole(said["index"], "number")
@@ -138,4 +146,7 @@ def read_index(files: Files, said: dict[str, Any]) -> dict[str, np.ndarray]:
     inside = (numbers[own] == chunks["file"]) & (chunks["offset"] >= 0) & (chunks["length"] > 0)
     if not (inside & (chunks["length"] <= limits[own] - chunks["offset"])).all():
         raise CheckpointError(f"{where} is damaged: it has a chunk outside the data files")
-    return dict(zip(counts, np.split(chunks, np.cumsum(list(counts.values()))[:-1]), strict=True))
+    # So no checkpoint can make more of itself than its files hold.
+    if chunks["length"].sum(dtype=np.float64) != sum(sizes.values()) - chunks.nbytes:
+        raise CheckpointError(f"{where} is damaged: its chunks do not add up to the data files")
+    return chunks, counts

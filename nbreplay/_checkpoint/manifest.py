@@ -15,6 +15,16 @@ class NewerFormatError(CheckpointError):
     """Unlike a damaged checkpoint, it is never saved over."""
 
 
+class ForeignError(CheckpointError):
+    """Likewise: sound JSON that is some other program's."""
+
+
+def _number(text: str) -> float:
+    """An editor may write 0 as 0.0, which an option that is one of some integers would refuse."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
 def _canonical(value: Any) -> Any:
     """Editors write 1.0 as 1, and the other way round."""
     if isinstance(value, dict):
@@ -41,12 +51,18 @@ def sealed(content: dict[str, Any]) -> bytes:
 
 def unsealed(text: bytes, where: str) -> dict[str, Any]:
     try:
-        manifest = json.loads(text)  # It takes UTF-8, -16 and -32, with a byte-order mark or none.
-        if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        # It takes UTF-8, -16 and -32, with a byte-order mark or none.
+        manifest = json.loads(text, parse_float=_number)
+        if not (isinstance(manifest, dict) and manifest.keys() & {"format_version", "sections"}):
+            raise ForeignError(f"{where} is not a checkpoint's")
+        if manifest.get("format") != FORMAT:
             raise ValueError(f'it does not say "format": "{FORMAT}"')
-        version = whole(manifest, "format_version")
+        if (version := whole(manifest, "format_version")) == 0:
+            raise ValueError("there is no format version 0")
         if version <= FORMAT_VERSION and manifest.get("sha256") != _checksum(manifest):
             raise ValueError("its content does not match its checksum")
+    except ForeignError:
+        raise
     except (ValueError, OverflowError, RecursionError) as error:
         raise CheckpointError(f"{where} is damaged: {error}") from None
     if version > FORMAT_VERSION:

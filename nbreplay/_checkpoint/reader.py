@@ -25,16 +25,13 @@ class Reader:
         sizes = index.listed_files(files, self.manifest)
         for number, expected in sizes.items():
             index.check_size(files, number, expected)
-        self._unread = index.read_index(files, self.manifest)
-        with believing(files):
-            if self.section_bytes(UNUSED) > sum(sizes.values()):
-                raise ValueError("more is unused than the files hold")
+        self._unread = index.sections_of(*index.read_index(files, self.manifest))
         meter.total = sum(map(self.section_bytes, self._unread))
 
     def section_bytes(self, name: str) -> int:
         if name not in self._unread:
             raise ValueError(f"the section {name} is missing")
-        return int(self._unread[name]["length"].sum(dtype=np.float64))
+        return int(self._unread[name]["length"].sum())
 
     def _jobs(self, name: str, table: Table | None) -> list[_Job]:
         nbytes, chunks = self.section_bytes(name), self._unread.pop(name)

@@ -1,13 +1,17 @@
 """Writes a checkpoint's sections to new files, but for the chunks that earlier files hold."""
 
+import collections
 import contextlib
+import functools
 import itertools
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from nbreplay._checkpoint import index
+from nbreplay._checkpoint.earlier import EarlierChunks
 from nbreplay._checkpoint.files import DATA_NAME, Files, data_name
 from nbreplay._checkpoint.index import CHUNK, UNUSED, Source
 from nbreplay._checkpoint.progress import Meter
@@ -20,14 +24,10 @@ from nbreplay.kernels._tables import equal_blocks
 _FILES, _LEAST_FILE_BYTES = 32, 8 << 20
 _MOVED_SHARE = 0.01  # Of the checkpoint, that a save spends on emptying half-unused files,
 _MANY_FILES = 128  # and past this many, on joining the smallest.
+_LARGEST_FOLDER = 2.5  # Times the checkpoint. A ring's first lap leaves it at about 2.
 _NEW = 0  # No file has this number.
 
 _Job = tuple[Table, np.ndarray, int]
-
-
-def _keys(chunks: np.ndarray) -> np.ndarray:
-    """By content alone, equal chunks would be found in one place, and read one at a time."""
-    return chunks["tag"].astype(np.uint64) << np.uint64(32) | chunks["xxh64"] >> np.uint64(32)
 
 
 class _Sink(contextlib.ExitStack):
@@ -52,12 +52,8 @@ class _Sink(contextlib.ExitStack):
 
 
 class Writer:
-    def __init__(self, files: Files, earlier: np.ndarray, meter: Meter) -> None:
-        """`earlier` holds the chunks of the checkpoint that is there, if any."""
+    def __init__(self, files: Files, meter: Meter) -> None:
         self._files, self._meter = files, meter
-        self._earlier, self._order = earlier, np.argsort(keys := _keys(earlier))
-        keys.sort()
-        self._keys = keys
         taken = [int(found[1]) for found in map(DATA_NAME.fullmatch, files.names()) if found]
         self._first_number = max(taken, default=0) + 1
         self._numbers = itertools.count(self._first_number)
@@ -66,23 +62,22 @@ class Writer:
         file_bytes = max(self._meter.total // _FILES, _LEAST_FILE_BYTES)
         return _Sink(self._files, self._numbers, file_bytes)
 
-    def _look_up(self, chunks: np.ndarray) -> None:
-        """Points each chunk at an earlier one with its key, or else at the block."""
-        chunks["file"], chunks["offset"] = _NEW, np.cumsum(chunks["length"]) - chunks["length"]
-        if len(self._earlier):
-            places = np.searchsorted(self._keys, _keys(chunks))
-            found = self._earlier[self._order.take(places, mode="clip")]
-            alike = (found["xxh64"] == chunks["xxh64"]) & (found["length"] == chunks["length"])
-            alike &= found["tag"] == chunks["tag"]
-            chunks[alike] = found[alike]
+    def _earlier_chunks(self) -> EarlierChunks:
+        try:
+            chunks, _ = index.read_index(self._files, index.read_manifest(self._files))
+        except CheckpointError:
+            chunks = np.empty(0, CHUNK)
+        return EarlierChunks(chunks)
 
-    def _work(self, jobs: Iterator[_Job]) -> None:
+    def _work(self, earlier: EarlierChunks, jobs: Iterator[_Job]) -> None:
         scratch, stored = Scratch(), Scratch()
         with self._sink() as sink, contextlib.closing(Source(self._files)) as source:
             for table, chunks, at in jobs:
                 rest = block = table.read(at, int(chunks["length"].sum()), scratch)
                 chunks["xxh64"] = checksums_of(block, chunks["length"])
-                self._look_up(chunks)
+                chunks["file"] = _NEW
+                chunks["offset"] = np.cumsum(chunks["length"]) - chunks["length"]
+                earlier.claim(chunks)
                 for some, number, offset, length in list(index.spans_of(chunks)):
                     data, rest = rest[:length], rest[length:]
                     if number == _NEW or not _holds(source, number, offset, data, stored):
@@ -91,15 +86,17 @@ class Writer:
 
     def _sparse_files(self, chunks: np.ndarray) -> list[int]:
         """The earlier files to empty: what is cheap, and what keeps the folder within bounds."""
-        numbers, places = np.unique(chunks["file"], return_inverse=True)
-        used = dict(zip(numbers.tolist(), np.bincount(places, chunks["length"]), strict=True))
+        used = collections.Counter[int]()
+        for _, number, _, length in index.spans_of(chunks):
+            used[number] += length
         sizes = {number: self._files.size(data_name(number)) for number in used}
         total, folder, moved, chosen = sum(used.values()), sum(sizes.values()), 0, []
         is_crowded = len(used) > _MANY_FILES
         for number in sorted(used, key=used.__getitem__):
             is_cheap = moved + used[number] <= _MOVED_SHARE * total
             is_sparse = 2 * used[number] < sizes[number]
-            if (is_sparse or is_crowded) if is_cheap else (is_sparse and folder > 2 * total):
+            is_due = is_sparse and folder > _LARGEST_FOLDER * total
+            if is_due or (is_cheap and (is_sparse or is_crowded)):
                 moved, folder = moved + used[number], folder - sizes[number] + used[number]
                 chosen.append(number)
         return chosen
@@ -114,10 +111,8 @@ class Writer:
         chunks[moving] = moved
 
     def _unused(self, chunks: np.ndarray, sizes: dict[int, int], source: Source) -> np.ndarray:
-        used = chunks[chunks["file"] < self._first_number]
-        used = used[np.lexsort((used["offset"], used["file"]))]
         reached = {number: 0 for number in sizes if number < self._first_number}
-        spans = [span[1:] for span in index.spans_of(used)]
+        spans = sorted(span[1:] for span in index.spans_of(chunks) if span[1] in reached)
         unused, scratch = [], Scratch()
         for number, start, length in spans + [(number, sizes[number], 0) for number in reached]:
             for offset in range(reached[number], start, BLOCK_BYTES):
@@ -130,16 +125,17 @@ class Writer:
     def write(self, tables: Mapping[str, Table], threads: int) -> dict[str, Any]:
         """Returns what the manifest says of the files."""
         chunks, counts = _cut_up(tables)
-        sections = np.split(chunks, np.cumsum([*counts.values()], dtype=np.int64))
         jobs = [
-            (table, section[some], at)
-            for table, section in zip(tables.values(), sections, strict=False)
+            (tables[name], section[some], at)
+            for name, section in index.sections_of(chunks, counts).items()
             for some, at in blocks_of(section["length"])
         ]
         self._meter.total = sum(table.nbytes for table in tables.values())
-        share_out(jobs, self._work, threads, self._meter.show)
+        share_out(
+            jobs, functools.partial(self._work, self._earlier_chunks()), threads, self._meter.show
+        )
         with contextlib.closing(Source(self._files)) as source:
-            if len(self._earlier):
+            if self._first_number > 1:
                 self._move_out(chunks, source)
             numbers = np.unique(chunks["file"]).tolist()
             sizes = {number: self._files.size(data_name(number)) for number in numbers}
@@ -160,7 +156,10 @@ def _cut_up(tables: Mapping[str, Table]) -> tuple[np.ndarray, dict[str, int]]:
     lengths, tags = zip(*(table.chunks() for table in tables.values()), strict=True)
     chunks = np.zeros(sum(map(len, lengths)), CHUNK)
     chunks["length"], chunks["tag"] = np.concatenate(lengths), np.concatenate(tags)
-    return chunks, dict(zip(tables, map(len, lengths), strict=True))
+    counts = dict(zip(tables, map(len, lengths), strict=True))
+    for name, section in index.sections_of(chunks, counts).items():
+        section["tag"] += np.uint32(zlib.crc32(name.encode()))
+    return chunks, counts
 
 
 def _holds(source: Source, number: int, offset: int, data: np.ndarray, scratch: Scratch) -> bool:

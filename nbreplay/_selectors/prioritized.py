@@ -76,6 +76,8 @@ class Prioritized(Selector):
         largest = sys.float_info.max
         if self.alpha * math.log(largest) > math.log(MAX_MASS):
             largest = MAX_MASS ** (1 / self.alpha)
+            if self.alpha * math.log(largest) > math.log(2 * MAX_MASS):  # Its rounding, magnified.
+                largest = math.nextafter(largest, 0.0)
         return largest - self.eps
 
     def _plan(self, space: ItemSpace) -> Any:

@@ -80,6 +80,12 @@ class Arena(abc.ABC):
     def check_owner(self) -> None:  # noqa: B027
         """Raises if this process may not change the rows."""
 
+    def note_write(self) -> None:  # noqa: B027
+        """Likewise, just before it does."""
+
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Raises if another process has changed the rows, so that what was read may be wrong."""
+
     def discard(self) -> None:  # noqa: B027
         """Gives up what was allocated, so that it can allocate again."""
 

@@ -1,5 +1,6 @@
 """Storage in memory-mapped files."""
 
+import contextlib
 import dataclasses
 import errno
 import mmap
@@ -14,14 +15,12 @@ import numpy as np
 from nbreplay._schema import options
 from nbreplay._storage.base import Arena, ArrayPlan, Storage, Use, bytes_for
 from nbreplay._storage.folders import checked_path, make_folder, refuse_others
-from nbreplay._storage.locks import lock, unlock
+from nbreplay._storage.locks import FileLock
 from nbreplay._storage.memory import check_memory, format_bytes, zeroed_memory
 
 _LOCK = "nbreplay-disk.lock"
 _FILES = {Use.ROWS: "nbreplay-disk.rows", Use.RECORDS: "nbreplay-disk.records"}
 _ZEROS_AT_ONCE = 1 << 20
-
-_open_arenas: "weakref.WeakSet[_Files]" = weakref.WeakSet()
 
 
 def _remove_files(folder: Path) -> None:
@@ -30,16 +29,10 @@ def _remove_files(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def _let_go(folder: Path, descriptor: int) -> None:
-    try:
-        # The folder may have been removed since, and made again for another buffer.
-        if (folder / _LOCK).exists() and os.path.samestat(
-            os.fstat(descriptor), (folder / _LOCK).stat()
-        ):
+def _let_go(folder: Path, lock: FileLock) -> None:
+    with contextlib.closing(lock):
+        if lock.guards_its_path():
             _remove_files(folder)
-    finally:
-        unlock(descriptor)
-        os.close(descriptor)
 
 
 def _reserve(file: Any, nbytes: int) -> None:
@@ -60,13 +53,15 @@ class _Files(Arena):
         expected = "an empty folder, or one that a closed Disk buffer used"
         refuse_others(folder, {_LOCK, *_FILES.values()}.__contains__, expected)
         self._folder = folder
-        self._descriptor = os.open(folder / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
-        if not lock(self._descriptor, wait=False):
-            os.close(self._descriptor)
+        self._lock = FileLock(folder / _LOCK, os.O_RDWR | os.O_CREAT)
+        if not self._lock.acquire(wait=False):
+            self._lock.close()
             raise FileExistsError(f"path: an open buffer is using {folder}. Close it first")
-        self._let_go = weakref.finalize(self, _let_go, folder, self._descriptor)
+        self._let_go = weakref.finalize(self, _let_go, folder, self._lock)
         _remove_files(folder)
-        _open_arenas.add(self)
+        # A forked child shares the rows, but not their index. It shares this count of writes too.
+        self._writes = memoryview(mmap.mmap(-1, 8)).cast("q")
+        self._own_writes, self._owner = 0, os.getpid()
 
     def check_room(self, plan: Any, what: str) -> None:
         advice = "Disk keeps the index and the priorities in memory, so use a smaller capacity."
@@ -94,33 +89,29 @@ class _Files(Arena):
         return np.frombuffer(pages, np.uint8)
 
     def discard(self) -> None:
-        if self._let_go.alive:
+        if self._lock.guards_its_path():
             _remove_files(self._folder)
 
     def close(self) -> None:
         self._let_go()
 
-    def leave_to_parent(self) -> None:
-        if self._let_go.detach():
-            os.close(self._descriptor)
-
     def check_owner(self) -> None:
-        """A forked child shares the rows but not their index, so its writes would corrupt both."""
-        if self not in _open_arenas:
+        if os.getpid() != self._owner:
             raise ValueError(
                 "this forked child shares a Disk buffer's rows with its parent, and cannot change "
-                "them. Work on copy.deepcopy(buffer)"
+                "or save them. Work on copy.deepcopy(buffer)"
             )
 
+    def note_write(self) -> None:
+        self.check_owner()
+        self._writes[0] = self._own_writes = self._own_writes + 1
 
-def _after_fork() -> None:
-    for arena in list(_open_arenas):
-        arena.leave_to_parent()
-    _open_arenas.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    def check_unchanged(self) -> None:
+        if self._writes[0] != self._own_writes:
+            raise ValueError(
+                "this forked child shares a Disk buffer's rows with its parent, which has changed "
+                "them since the fork"
+            )
 
 
 @dataclasses.dataclass(frozen=True)

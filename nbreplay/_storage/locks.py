@@ -2,30 +2,60 @@
 
 import contextlib
 import errno
+import os
 import sys
+from pathlib import Path
 
 if sys.platform != "win32":
     import fcntl
 
 _NO_LOCKS = (errno.EBADF, errno.EINVAL, errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
-
-def lock(descriptor: int, *, shared: bool = False, wait: bool = True) -> bool:
-    """Returns False if another holds it. Where the file system has no locks, it does nothing."""
-    if sys.platform != "win32":
-        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-        try:
-            fcntl.flock(descriptor, kind if wait else kind | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        except OSError as error:
-            if error.errno not in _NO_LOCKS:
-                raise
-    return True
+_open_locks: set["FileLock"] = set()
 
 
-def unlock(descriptor: int) -> None:
-    """Closing would not do, as a forked child may hold a copy of the descriptor."""
-    if sys.platform != "win32":
+class FileLock:
+    """Where the file system has no locks, it does nothing. A forked child does not hold it."""
+
+    def __init__(self, path: Path, flags: int) -> None:
+        self._path, self._descriptor = path, os.open(path, flags, 0o666)
+        _open_locks.add(self)
+
+    def acquire(self, *, shared: bool = False, wait: bool = True) -> bool:
+        """Returns False if another holds it."""
+        if sys.platform != "win32":
+            kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+            try:
+                fcntl.flock(self._descriptor, kind if wait else kind | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    raise
+        return True
+
+    def guards_its_path(self) -> bool:
+        """The file may have been removed since, and made again by another."""
         with contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            return self in _open_locks and os.path.samestat(
+                os.fstat(self._descriptor), self._path.stat()
+            )
+        return False
+
+    def close(self) -> None:
+        if self in _open_locks:
+            _open_locks.remove(self)
+            if sys.platform != "win32":
+                with contextlib.suppress(OSError):  # A child that has just forked has a copy still.
+                    fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+            os.close(self._descriptor)
+
+
+def _leave_to_parent() -> None:
+    """Else a lock would last as long as the orphans of its killed holder."""
+    while _open_locks:
+        os.close(_open_locks.pop()._descriptor)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)

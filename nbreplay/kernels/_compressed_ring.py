@@ -92,12 +92,13 @@ def _encode_with(
     layout, rows, stream = ring.layouts[leaf], ring.geometry[0].rows, _stream_of(ring, slot)
     log, records = ring.logs[layout.first_log + stream], _records_of(ring, leaf, stream)
     # Rows that hold no value of this leaf, such as an episode's last, get this one too.
-    for _ in range(rows):
+    # They can be more than a lap of a short ring, so the slot alone does not tell the row.
+    for _ in range(2 * rows):
         own_slot, head = slot_of(rows, stream, log.next_row), log.head
         _set_place(ring, leaf, own_slot, append_frame(layout, log, records, rows, frame, scratch))
         ring.logged[0] += log.head - head
         _keep_from(ring, leaf, stream, log.next_row - rows)
-        if own_slot == slot:
+        if own_slot == slot and log.next_row >= ring.written[stream]:
             break
 
 

@@ -98,7 +98,27 @@ def trials(root, rows, is_first, stops):
             return outcomes
 
 
+def killed_with_a_child(root):
+    """The child outlives the saver, and must not keep its lock."""
+    (buffer := nr.ReplayBuffer.from_steps({"x": [1]})).save(root)
+    reader, writer = os.pipe()
+
+    def fork_and_die(done, total):
+        if os.fork() == 0:
+            os.close(writer)
+            os.read(reader, 1)  # Until the first process ends.
+            os._exit(0)
+        kill()
+
+    assert stopped_at_a_call(-1, kill, lambda: buffer.save(root, progress=fork_and_die))
+    signal.alarm(60)
+    print(len(nr.ReplayBuffer.load(root)))
+
+
 def main(root, how):
+    if how == "with a child":
+        killed_with_a_child(root)
+        return
     if how == "at exit":
         buffer = nr.ReplayBuffer.from_steps({"x": np.arange(10**7)})
         atexit.register(buffer.save, root)

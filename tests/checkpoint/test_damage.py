@@ -20,7 +20,7 @@ from nbreplay._checkpoint.tables import checksums_of
 from stored_buffers import DESIGNS, build, go_on, view_of
 
 load = nr.ReplayBuffer.load
-TRIALS = settings().max_examples
+TRIALS = max(settings().max_examples, 40)
 ODD_NUMBERS = [0, 1, 2, -1, 23, 24, 25, 48, 255, 2**31, 2**32 - 1, 2**62, 2**63 - 1, -(2**63)]
 ODD_VALUES = [*ODD_NUMBERS, 10**40, 0.5, 1e308, None, True, "", "O", "<U999999999", "../x", [], {}]
 
@@ -56,13 +56,15 @@ def test_a_flipped_bit_anywhere_names_its_file(twice_saved):
         path.write_bytes(content)
 
 
-@pytest.mark.parametrize("fault", ["missing", "empty", "cut", "longer", "folder", "pipe"])
+@pytest.mark.parametrize("fault", ["missing", "empty", "cut", "longer", "folder", "pipe", "loop"])
 def test_a_file_that_is_not_whole_is_named(fault, twice_saved):
     for path in list(twice_saved.iterdir()):
         content = path.read_bytes()
         path.unlink()
         if fault in ("empty", "cut", "longer"):
             path.write_bytes(dict(empty=b"", cut=content[:-2], longer=content + b"x")[fault])
+        elif fault == "loop":
+            path.symlink_to(path)
         elif fault != "missing":
             (os.mkdir if fault == "folder" else os.mkfifo)(path)
         with pytest.raises(nr.CheckpointError, match=re.escape(str(path))):
@@ -76,6 +78,31 @@ def test_no_checkpoint_is_told_from_a_damaged_one(tmp_path):
         with pytest.raises(nr.CheckpointError, match=r"manifest\.json is missing") as error:
             load(folder)
         assert isinstance(error.value, FileNotFoundError)
+    nr.ReplayBuffer(1).save(tmp_path)
+    (tmp_path / "manifest.json").unlink()
+    with pytest.raises(nr.CheckpointError, match=r"manifest\.json is missing") as error:
+        load(tmp_path)
+    assert not isinstance(error.value, FileNotFoundError)
+
+
+def test_chunks_cannot_make_more_than_their_files_hold(twice_saved):
+    manifest, sections = plain_format.read(twice_saved)
+    plain_format.write(twice_saved, manifest, sections, lambda index: index[:32] * 1000 + index)
+    manifest = plain_format.read_manifest(twice_saved)
+    manifest["sections"][0]["chunks"] += 1000
+    plain_format.write_manifest(twice_saved, manifest)
+    with pytest.raises(nr.CheckpointError, match=r"000002\.data is damaged: .* do not add up"):
+        load(twice_saved)
+
+
+@pytest.mark.parametrize("shape", [[0, 2**61], [1] * 16])
+def test_a_shape_that_no_buffer_can_have(shape, tmp_path):
+    build("sequences").save(tmp_path)
+    manifest = plain_format.read_manifest(tmp_path)
+    manifest["fields"][0]["shape"] = shape
+    plain_format.write_manifest(tmp_path, manifest)
+    with pytest.raises(nr.CheckpointError, match=r"manifest\.json disagrees"):
+        load(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -207,10 +234,11 @@ def test_forgeries(name, tmp_path):
             plain_format.write_manifest(tmp_path, said if isinstance(said, dict) else {})
         try:
             buffer = load(tmp_path, view=view_of(name) if name == "hindsight" else None)
-        except (nr.CheckpointError, MemoryError):
+        except nr.CheckpointError:
             refusals += 1
-        except ValueError as error:
-            if not str(error).startswith("view: "):
+        except (ValueError, MemoryError) as error:
+            # Another view, or a size that is refused before anything is allocated.
+            if not re.match("view: |a buffer of capacity|the system refused", str(error)):
                 raise
         else:
             use(name, buffer)

@@ -25,7 +25,7 @@ def assert_means_the_same(name, loaded):
         assert loaded.fields == built.fields
         assert loaded.stats() | {"bytes": 0} == built.stats() | {"bytes": 0}
         assert_same(everything(loaded), everything(built))
-        if name != "hindsight":
+        if name not in ("hindsight", "stacked"):
             chances = built.probabilities(built.ids())
             assert loaded.probabilities(built.ids()) == pytest.approx(chances, rel=1e-12)
 
@@ -50,6 +50,13 @@ def test_stored_episodes_give_their_final_goals(version):
     ends = [t for t in range(200) if t % 7 == 6 or t % 11 == 10 or t in (39, 113)]
     for now, goal in zip(batch["obs"]["achieved_goal"], batch["obs"]["desired_goal"], strict=True):
         assert goal[0] == 1 + min(t for t in ends if t >= now[0])
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_line_and_a_buffer_without_fields(version):
+    assert_same(nr.ReplayBuffer.load(version / "stacked").sample(12), build("stacked").sample(12))
+    (buffer := nr.ReplayBuffer.load(version / "no_fields")).extend(x=[5, 6])
+    assert buffer.probabilities([0, 1]).tolist() == [0.75, 0.25]
 
 
 @pytest.mark.parametrize("name", DESIGNS)

@@ -49,6 +49,7 @@ def test_a_buffer_without_fields_keeps_its_seed(tmp_path):
         *["?", "u8", "f2", "c16", "g", "U3", "S5", "V3", "M8[25ms]", "m8", "bfloat16"],
         *[ml_dtypes.float8_e5m2, ml_dtypes.int4, TAGGED],
         np.dtype([("a", "u1"), ("b", [("c", ">f8")])], align=True),
+        np.dtype([("a", ">f4", (2,))]),
     ],
 )
 def test_every_dtype_comes_back(dtype, tmp_path):
@@ -95,11 +96,13 @@ EDITORS = {
 
 
 @pytest.mark.parametrize("editor", EDITORS)
-def test_a_manifest_that_an_editor_saved_again(editor, tmp_path):
-    (buffer := build("steps")).save(tmp_path)
+@pytest.mark.parametrize("name", ["steps", "transitions"])
+def test_a_manifest_that_an_editor_saved_again(name, editor, tmp_path):
+    (buffer := build(name)).save(tmp_path)
     path = tmp_path / "manifest.json"
     edited = EDITORS[editor](path.read_text())
     assert edited != path.read_bytes()
+    path.rename(tmp_path / "manifest.json~")
     path.write_bytes(edited)
     assert_alike(load(tmp_path), buffer)
     assert_alike(reloaded(buffer, tmp_path), buffer)
@@ -123,6 +126,25 @@ def test_only_rows_that_can_be_read_are_stored(name, tmp_path):
     assert_alike(reloaded(buffer, tmp_path / "cleared", view=view_of(name)), buffer)
     full, cleared = (plain_format.read(tmp_path / own)[1] for own in ("full", "cleared"))
     assert len(cleared["rows"]) < len(full["rows"]) / 5
+
+
+def test_the_largest_priority_of_an_extreme_alpha(tmp_path):
+    buffer = nr.ReplayBuffer(2, selector=nr.Prioritized(1e18, eps=0))
+    buffer.add(x=0, priority=buffer._design.selector._largest_priority())
+    assert_alike(reloaded(buffer, tmp_path), buffer)
+
+
+class Normalising(nr.ReplayBuffer):
+    def __init__(self):
+        super().__init__(4)
+        self.means, self.itself = [3], self
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda own: pickle.loads(pickle.dumps(own))])
+def test_a_subclass_keeps_its_attributes(duplicate):
+    twin = duplicate(buffer := Normalising())
+    buffer.means.append(4)
+    assert (type(twin), twin.means, twin.itself) == (Normalising, [3], twin)
 
 
 def test_ids_past_32_bits(tmp_path):

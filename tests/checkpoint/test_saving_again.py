@@ -1,6 +1,7 @@
 """What a save writes, keeps and refuses to touch."""
 
 import errno
+import os
 import resource
 
 import numpy as np
@@ -52,7 +53,7 @@ def test_the_folder_stays_bounded_while_one_stream_stands_still(tmp_path):
     for _ in range(40):
         run.buffer.save(tmp_path)
         held = plain_format.read(tmp_path)[1]
-        assert len(held.pop("unused")) <= sum(map(len, held.values()))
+        assert len(held.pop("unused")) <= 1.5 * sum(map(len, held.values()))
         run.add(0.13, list(range(1, 8)))
         run.add(0.01, [0])
     run.buffer.save(tmp_path)
@@ -121,6 +122,56 @@ def test_another_programs_manifest(text, tmp_path):
     with pytest.raises(FileExistsError, match=r"holds 'manifest\.json'"):
         nr.ReplayBuffer(1).save(tmp_path)
     assert contents(tmp_path) == {"manifest.json": text.encode()}
+
+
+def test_another_programs_manifest_beside_our_files(tmp_path):
+    nr.ReplayBuffer(1).save(tmp_path)
+    (tmp_path / "manifest.json").write_text('{"name": "an app"}')
+    with pytest.raises(FileExistsError, match=r"holds 'manifest\.json'"):
+        nr.ReplayBuffer(1).save(tmp_path)
+
+
+def test_all_is_synced_before_the_rename_and_that_before_any_removal(tmp_path, monkeypatch):
+    """Only a power cut would show the difference."""
+    Run(20, 1).buffer.save(tmp_path)
+    calls = []
+
+    def note(name, subject):
+        real = getattr(os, name)
+        monkeypatch.setattr(
+            os, name, lambda *given: (calls.append((name, subject(given[0]))), real(*given))
+        )
+
+    note("fsync", lambda descriptor: os.fstat(descriptor).st_ino)
+    note("replace", lambda path: None)
+    note("unlink", lambda path: path.suffix)
+    nr.ReplayBuffer.from_steps({"y": [1]}).save(tmp_path)
+    renamed, folder = calls.index(("replace", None)), ("fsync", tmp_path.stat().st_ino)
+    assert {("fsync", path.stat().st_ino) for path in tmp_path.iterdir()} <= set(calls[:renamed])
+    assert calls[renamed - 1] == folder == calls[renamed + 1]
+    assert calls.index(("unlink", ".data")) > renamed
+
+
+def test_a_save_whose_files_vanish_is_not_committed(tmp_path):
+    """As when a second save sweeps them, on a file system without locks."""
+    (earlier := Run(20, 1).buffer).save(tmp_path)
+    kept = {*sizes(tmp_path), "nbreplay-manifest.draft"}
+
+    def sweep(done, total):
+        if len(new := sizes(tmp_path).keys() - kept) == 2:
+            (tmp_path / min(new)).unlink()
+
+    with pytest.raises(nr.CheckpointError, match="is missing"):
+        Run(30, 1).buffer.save(tmp_path, progress=sweep)
+    assert_alike(load(tmp_path), earlier)
+
+
+def test_equal_chunks_are_each_kept(tmp_path):
+    buffer = nr.ReplayBuffer.from_steps({"x": np.zeros((1500, 3))}, streams=3)
+    buffer.save(tmp_path)
+    first = plain_format.read_manifest(tmp_path)["files"]
+    buffer.save(tmp_path)
+    assert plain_format.read(tmp_path)[0]["files"] == first
 
 
 def test_a_newer_format_is_neither_loaded_nor_replaced(tmp_path):

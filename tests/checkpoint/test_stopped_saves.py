@@ -24,3 +24,7 @@ def test_a_stopped_save_leaves_one_whole_checkpoint(how, least, tmp_path):
 def test_a_program_can_save_as_it_exits(tmp_path):
     run_script(SCRIPT, tmp_path, "at exit")
     assert len(nr.ReplayBuffer.load(tmp_path)) == 10**7
+
+
+def test_a_killed_savers_child_does_not_hold_the_folder(tmp_path):
+    assert run_script(SCRIPT, tmp_path, "with a child") == "1\n"

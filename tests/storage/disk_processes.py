@@ -34,6 +34,8 @@ def forked(folder):
         for call in (buffer.add, buffer.extend, lambda x: buffer.update([0], x=x)):
             with pytest.raises(ValueError, match="forked child"):
                 call(x=9 if call == buffer.add else [9])
+        with pytest.raises(ValueError, match="forked child"):
+            buffer.save(f"{folder}/saved")
         copy.deepcopy(buffer).add(x=9)
         buffer.close()
         return
@@ -41,6 +43,20 @@ def forked(folder):
     assert buffer.get([0, 1])["x"].tolist() == [1, 2]
     with pytest.raises(FileExistsError, match="an open buffer"):
         nr.ReplayBuffer(1, storage=nr.Disk(folder))
+
+
+def changed_after_the_fork(folder):
+    buffer = nr.ReplayBuffer.from_steps({"x": [1, 2]}, storage=nr.Disk(folder))
+    reader, writer = os.pipe()
+    if os.fork() == 0:
+        os.read(reader, 1)
+        for call in (lambda: buffer.get([0]), lambda: buffer.sample(1), lambda: copy.copy(buffer)):
+            with pytest.raises(ValueError, match="changed them since the fork"):
+                call()
+        return
+    buffer.add(x=3)
+    os.write(writer, b"1")
+    assert os.wait()[1] == 0
 
 
 def killed(folder):

@@ -120,7 +120,7 @@ def test_a_relative_path_stays_where_it_was(tmp_path, monkeypatch):
 
 
 @pytest.mark.compiled
-@pytest.mark.parametrize("case", ["beyond_memory", "forked", "killed"])
+@pytest.mark.parametrize("case", ["beyond_memory", "forked", "changed_after_the_fork", "killed"])
 def test_other_processes(case, tmp_path):
     assert "done" in run_script(Path(__file__).with_name("disk_processes.py"), tmp_path, case)
     assert contents(tmp_path) == LOCK_ONLY

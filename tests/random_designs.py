@@ -109,7 +109,7 @@ VIEWS = {
 # The last is too wide to share a row with the other fields.
 frames = st.sampled_from([((), "i8"), ((3,), "u1"), ((2, 3), "f4"), ((5,), "f2"), ((1100,), "u1")])
 # Wide enough to be compressed.
-wide_frames = st.sampled_from([((701,), "u1"), ((18, 9), "f4"), ((1100,), "u1")])
+wide_frames = st.sampled_from([((1027,), "u1"), ((16, 16), "f4"), ((1100,), "u1")])
 
 
 class Environment:

@@ -21,10 +21,10 @@ def goal_reward(achieved, desired, info):
 
 def screen(t):
     """A sprite that leaves a trail, on a background that changes now and then."""
-    frame = (np.arange(26 * 27) * (1 + t // 17) % 251).astype(np.uint8)
+    frame = (np.arange(33 * 34) * (1 + t // 17) % 251).astype(np.uint8)
     frame[: 6 * (t % 17) : 6] = 255
     frame[-1 - t % 5] = t % 256
-    return frame.reshape(26, 27)
+    return frame.reshape(33, 34)
 
 
 def _transition(t, observe):

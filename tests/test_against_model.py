@@ -2,11 +2,13 @@
 
 import copy
 import dataclasses
+import itertools
 import pickle
 import tempfile
 import warnings
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -319,8 +321,19 @@ def examples(fraction):
     return settings(max_examples=max(2, int(settings().max_examples * fraction)))
 
 
-@pytest.mark.parametrize("selectors", SELECTORS)
-@pytest.mark.parametrize("views", VIEWS)
+def each_pair(selectors):
+    """A pair takes seconds to compile, and without the JIT all are bounds-checked already.
+
+    So compiled bounds checks meet each view and each selector, but not each pair.
+    """
+    combined = itertools.product(VIEWS, selectors)
+    if numba.config.BOUNDSCHECK:
+        diagonal = set(zip(itertools.cycle(VIEWS), SELECTORS))
+        combined = [pair for pair in combined if pair in diagonal]
+    return pytest.mark.parametrize(("views", "selectors"), list(combined))
+
+
+@each_pair(SELECTORS)
 @examples(0.15)
 @given(data=st.data())
 def test_random_calls_agree(views, selectors, data):
@@ -340,8 +353,7 @@ def test_compression_changes_nothing(views, data, frame):
 
 
 @pytest.mark.compiled  # Too many draws for the interpreter.
-@pytest.mark.parametrize("selectors", ["uniform", "prioritized", "recency", "mixture"])
-@pytest.mark.parametrize("views", VIEWS)
+@each_pair(["uniform", "prioritized", "recency", "mixture"])
 @examples(0.04)
 @given(data=st.data())
 def test_draws_follow_the_probabilities(views, selectors, data):

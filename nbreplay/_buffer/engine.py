@@ -46,7 +46,7 @@ class Engine:
         if is_compressed := isinstance(self.core.ring, CompressedRing):
             self._fixed_bytes -= self.core.ring.records.nbytes
             self._logged = self.core.ring.logged.data
-        self._granted = _GROWTH_STEP
+        self._logged_at_check = 0
         self._checks_writes = is_compressed or arena.is_on_disk
         self._readahead = Readahead() if arena.is_on_disk else None
         self._pool = BatchPool(self.items)
@@ -95,9 +95,10 @@ class Engine:
 
     def _check_write(self) -> None:
         self._arena.note_write()
-        if self._logged[0] > self._granted:
-            self.check_growth(2 * _GROWTH_STEP)
-            self._granted = self._logged[0] + _GROWTH_STEP
+        if (grown := (logged := self._logged[0]) - self._logged_at_check) > _GROWTH_STEP:
+            self.check_growth(min(2 * _GROWTH_STEP, self.core.ring.records.nbytes - logged))
+        if not 0 <= grown <= _GROWTH_STEP:
+            self._logged_at_check = logged
 
     def size(self) -> int:
         return self._counts[-1]

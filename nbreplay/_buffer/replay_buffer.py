@@ -69,11 +69,14 @@ class ReplayBuffer(Lifecycle):
         if "capacity" in buffer_args:
             raise TypeError("capacity: from_steps works it out; pass spare= for more room")
         steps = arguments.merged(steps, {})
-        smallest = cls(Design.least_capacity(buffer_args), **{**buffer_args, "storage": _MEMORY})
+        in_memory = {name: value for name, value in buffer_args.items() if name != "storage"}
+        smallest = cls(Design.least_capacity(buffer_args), **in_memory)
         design, arena = smallest._design, smallest._arena
         probe = smallest._engine or Engine(design, design.inferred_schema(steps, None, True), arena)
         arrivals = probe.arrivals(steps, None, None, has_time_axis=True)
         rows = max(probe.rows_for(arrivals) + -(-spare // design.stream_count), design.rows)
+        if "compress" in buffer_args:  # It may have been an iterator.
+            buffer_args["compress"] = design.compress
         buffer = cls(rows * design.stream_count, **{**buffer_args, "fields": probe.schema.fields})
         try:
             warn_of(buffer._known().store(arrivals), stacklevel=2)
@@ -134,6 +137,7 @@ class ReplayBuffer(Lifecycle):
 
     def _store_first(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> int:
         self._check_open()
+        self._arena.check_owner()
         schema = self._design.inferred_schema(values, stream, has_time_axis)
         try:
             engine = Engine(self._design, schema, self._arena)

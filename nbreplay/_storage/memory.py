@@ -60,6 +60,14 @@ def available_memory(root: Path = Path("/"), held: int = 0) -> int:
     return min(limits)
 
 
+def _own_memory() -> int:
+    """What this process holds that the system cannot take back, where it says."""
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        _, resident, shared = map(int, Path("/proc/self/statm").read_text().split()[:3])
+        return (resident - shared) * mmap.PAGESIZE
+    return 0
+
+
 def check_memory(nbytes: int, what: str, advice: str) -> None:
     """The system grants more than it has, and kills the process that goes on to use it."""
     if nbytes > _NOT_WORTH_ASKING and nbytes > (available := available_memory()):
@@ -101,7 +109,7 @@ class _Pages(Arena):
             raise MemoryError(f"{what} needs {format_bytes(reserved)} of address space")
 
     def check_growth(self, nbytes: int, more: int) -> None:
-        if more > _NOT_WORTH_ASKING and more > available_memory(held=nbytes):
+        if more > _NOT_WORTH_ASKING and more > available_memory(held=max(nbytes, _own_memory())):
             raise MemoryError(
                 f"this compressed buffer holds {format_bytes(nbytes)}, and the memory for "
                 f"{format_bytes(more)} more is not available. Use a smaller capacity, or "

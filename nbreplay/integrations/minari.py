@@ -1,6 +1,7 @@
 """Minari's offline datasets, as buffers."""
 
 import contextlib
+import dataclasses
 import heapq
 import itertools
 import reprlib
@@ -17,6 +18,7 @@ from nbreplay._schema import options
 from nbreplay._schema.casting import conform
 from nbreplay._schema.field import Field
 from nbreplay._schema.nesting import Nest, Path, declared_fields, label_of, map_fields
+from nbreplay._storage.memory import Memory
 from nbreplay._views.transitions import STEP_KEYS, Transitions
 
 if TYPE_CHECKING:
@@ -47,7 +49,10 @@ def load(dataset: "MinariDataset | str", *, spare: int = 0, **buffer_args: Any) 
     # The flags and stacks decide how many rows an episode takes, so a first pass must read them.
     probe_args = {name: value for name, value in buffer_args.items() if name != "storage"}
     with ReplayBuffer(Design.least_capacity(buffer_args), **probe_args) as probe:
-        design, episode_rows = probe._design, _count_rows(dataset, probe._known())
+        design = dataclasses.replace(probe._design, storage=buffer_args.get("storage", Memory()))
+        design.storage._open().close()  # A bad folder is refused before the long read.
+        episode_rows = _count_rows(dataset, probe._known())
+    buffer_args["compress"] = design.compress  # It may have been an iterator.
     streams, fullest = _deal(episode_rows, design.stream_count)
     rows = max(fullest + -(-spare // design.stream_count), design.rows)
 

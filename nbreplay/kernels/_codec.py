@@ -19,8 +19,8 @@ from nbreplay.kernels._memory import copy_bytes, load, pointer_into, store
 
 KEY_HEADER, PATCH_HEADER, TILE_RECORD = 4, 8, 5
 NO_FIT = 0  # In place of a record's length.
-# From here on, a key's header and its row's 8-byte position cost under 2%.
-MIN_FRAME_BYTES = 640
+# From here on, a key's header and its row's 8-byte position cost well under 2%.
+MIN_FRAME_BYTES = 1024
 MAX_DISTANCE = 2**32 - 1
 
 _TILE, _SKIP_UNIT, _MAX_SKIP = 4, 2, 255

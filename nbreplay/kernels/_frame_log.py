@@ -147,10 +147,11 @@ def _release_pages(layout: Any, log: Any, records: np.ndarray) -> None:
     # A log that is nearly full would only fault the same pages in again.
     if stop - first > held // _RELEASES_A_LAP and layout.length - held > held // _RELEASES_A_LAP:
         place, count = place_of(layout, first), min(stop - first, layout.length)
-        unwrapped = min(count, layout.length - place)
-        advise(records, place, unwrapped, layout.release)
-        if count > unwrapped:
-            advise(records, 0, count - unwrapped, layout.release)
+        if place + count < layout.length:
+            advise(records, place, count, layout.release)
+        else:  # The record that ran into the spare tail has died too.
+            advise(records, place, layout.pitch - place, layout.release)
+            advise(records, 0, place + count - layout.length, layout.release)
         log.released = stop
 
 

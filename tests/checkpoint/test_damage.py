@@ -161,7 +161,7 @@ def test_a_damaged_pickle():
         ("compressed", "leaf.0.head", "i8", 0, 2**40, "head is impossible"),
         ("compressed", "leaf.0.next_row", "i8", 1, 0, "next_row is impossible"),
         ("compressed", "leaf.0.records", "u1", 0, 1, "base is not"),
-        ("compressed", "leaf.0.records", "u1", 706 + 7, 1, "longer than a patch"),
+        ("compressed", "leaf.0.records", "u1", 1126 + 7, 1, "longer than a patch"),
     ],
 )
 def test_an_impossible_state_is_refused(name, section, dtype, at, value, fault, tmp_path):

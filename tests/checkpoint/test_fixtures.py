@@ -86,11 +86,11 @@ def test_compressed_records_are_as_documented(tmp_path):
     records, decoded, at = plain_format.read(tmp_path)[1]["leaf.0.records"], {}, 0
     while at < len(records):
         distance, count = np.frombuffer(records, "<u4", 2, at).tolist()
-        frame = decoded[at] = decoded[at - distance][:] if distance else records[at + 4 :][:702]
-        at, start = at + (8 if distance else 4 + 702), 0
+        frame = decoded[at] = decoded[at - distance][:] if distance else records[at + 4 :][:1122]
+        at, start = at + (8 if distance else 4 + 1122), 0
         for _ in range(count if distance else 0):
             start += 2 * records[at]
-            frame[min(start, 698) : start + 4] = records[at + 1 : at + 5]
+            frame[min(start, 1118) : start + 4] = records[at + 1 : at + 5]
             at, start = at + 5, start + 4
     assert list(decoded.values()) == [frame.tobytes() for frame in frames]
-    assert len(records) < 40 * 702 / 4
+    assert len(records) < 40 * 1122 / 4

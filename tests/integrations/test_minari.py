@@ -198,6 +198,16 @@ def test_stacks_come_back_as_recorded():
     assert column(buffer, "next_obs") == shifting[1:] + reset_at_end[1:]
 
 
+def test_onto_a_disk_and_compressed(tmp_path):
+    frames = np.arange(20)[:, None] == np.arange(2000)
+    dataset = written(episode(frames[:9]), episode(frames[9:]), space=spaces.MultiBinary(2000))
+    buffer = load(dataset, storage=nr.Disk(tmp_path / "disk"), compress=iter(["obs"]))
+    assert_same(everything(buffer), everything(raw := load(dataset)))
+    assert buffer.nbytes < raw.nbytes / 4
+    with pytest.raises(FileExistsError, match="an open buffer"):
+        load(dataset, storage=nr.Disk(tmp_path / "disk"))
+
+
 def test_live_steps_fill_the_spare_rows_first():
     dataset, steps = record(gym.make("CartPole-v1"))
     live = list(play(gym.make("CartPole-v1", max_episode_steps=3), [9]))

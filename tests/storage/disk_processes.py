@@ -29,7 +29,10 @@ def beyond_memory(folder):
 
 def forked(folder):
     buffer = nr.ReplayBuffer.from_steps({"x": [1, 2]}, storage=nr.Disk(folder))
+    blank = nr.ReplayBuffer(2, storage=nr.Disk(f"{folder}-blank"))
     if os.fork() == 0:
+        with pytest.raises(ValueError, match="forked child"):
+            blank.add(x=1)
         assert buffer.get([1])["x"] == 2
         for call in (buffer.add, buffer.extend, lambda x: buffer.update([0], x=x)):
             with pytest.raises(ValueError, match="forked child"):
@@ -40,6 +43,7 @@ def forked(folder):
         buffer.close()
         return
     assert os.wait()[1] == 0
+    blank.add(x=1)
     assert buffer.get([0, 1])["x"].tolist() == [1, 2]
     with pytest.raises(FileExistsError, match="an open buffer"):
         nr.ReplayBuffer(1, storage=nr.Disk(folder))

@@ -27,7 +27,7 @@ def resident(array):
 
 
 @given(
-    st.sampled_from([640, 641, 643, 702, 1279, 4099]),
+    st.sampled_from([1024, 1025, 1027, 1122, 1279, 4099]),
     st.lists(st.lists(st.integers(-700, 4100), max_size=9), min_size=1, max_size=30),
 )
 def test_any_changes_come_back(width, changes):
@@ -58,15 +58,17 @@ def test_real_frames_are_exact_and_small():
 
 
 @pytest.mark.compiled
-@pytest.mark.parametrize("width", [640, FRAME])
+@pytest.mark.parametrize("width", [1024, FRAME])
 def test_noise_costs_little_and_evicts_nothing(width):
-    raw, small = (nr.ReplayBuffer(1000, compress=names) for names in ((), "x"))
-    still = np.zeros((700, width), np.uint8)
-    for frames in (noise(999, width), still, noise(998, width), noise(997, width)):
+    raw, small = (nr.ReplayBuffer(4000, streams=2, compress=names) for names in ((), "x"))
+    still = np.zeros((1400, width), np.uint8)
+    for frames in (noise(1999, width), still, noise(1998, width), noise(1997, width)):
         for buffer in (raw, small):
-            buffer.extend(x=frames)
+            buffer.extend(x=np.stack([frames, frames[::-1]], axis=1))
         assert_same(everything(small), everything(raw))
     assert raw.nbytes < small.nbytes < 1.02 * raw.nbytes
+    ring = small._engine.core.ring
+    assert small.nbytes - ring.logged[0] + resident(ring.records) < 1.02 * raw.nbytes
 
 
 @pytest.mark.compiled
@@ -102,17 +104,25 @@ def test_only_what_it_holds_must_fit_in_memory():
 
 @pytest.mark.compiled
 def test_growing_past_the_memory_is_refused(monkeypatch):
-    buffer = nr.ReplayBuffer(10_000, compress="x")
-    buffer.extend(x=noise(engine._GROWTH_STEP // FRAME + 1))
+    buffer, full = (nr.ReplayBuffer(rows, compress="x") for rows in (10_000, 5000))
+    frames = noise(engine._GROWTH_STEP // FRAME + 100)
+    for _ in range(2):
+        buffer.extend(x=frames)
+    buffer.clear()
+    for each in (buffer, full):
+        each.extend(x=frames)
     monkeypatch.setattr(memory, "available_memory", lambda held: 1000)
     for call in (lambda: buffer.add(x=noise(1)[0]), lambda: buffer.extend(x=noise(2))):
-        with refused(buffer, MemoryError, "compressed buffer holds 33.* MB, .*Disk"):
+        with refused(buffer, MemoryError, "compressed buffer holds 3.* MB, .*Disk"):
             call()
+    full.add(x=frames[0])  # It cannot grow.
 
 
 def test_nested_leaves_are_compressed_where_they_are_wide():
     steps = {"obs": {"eyes": ([screen(0)] * 50, [screen(40)] * 50), "speed": range(50)}}
-    raw, small = (nr.ReplayBuffer.from_steps(steps, compress=names) for names in ((), ["obs"]))
+    raw, small = (
+        nr.ReplayBuffer.from_steps(steps, compress=names) for names in ((), iter(["obs"]))
+    )
     assert_same(everything(small), everything(raw))
     assert small.nbytes < raw.nbytes / 8
 

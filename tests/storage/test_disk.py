@@ -11,6 +11,7 @@ import pytest
 import nbreplay as nr
 from helpers import assert_alike, column, contents, run_script
 from nbreplay import kernels
+from nbreplay._buffer import readahead
 from stored_buffers import DESIGNS, build, go_on, view_of
 
 LOCK_ONLY = {"nbreplay-disk.lock": b""}
@@ -31,6 +32,15 @@ def test_it_gives_what_memory_gives(name, is_cold, tmp_path):
             go_on(name, each, range(t, t + 4))
         buffer._engine._readahead._batches_left = 2 * is_cold
         assert_alike(buffer, expected)
+
+
+def test_pages_are_asked_for_only_while_batches_read_the_disk(tmp_path, monkeypatch):
+    buffer, reads, asked = on_disk(tmp_path), [0], []
+    monkeypatch.setattr(readahead, "_disk_reads", lambda: reads.pop() if reads else 1)
+    monkeypatch.setattr(buffer._engine._run, "request_items", lambda *_: asked.append(batch))
+    for batch in range(20):  # noqa: B007
+        buffer.sample(1)
+    assert asked == list(range(1, 9))
 
 
 def test_the_rows_are_in_files_that_hold_their_space(tmp_path):

@@ -28,6 +28,7 @@ def _counted(file: str, name: str) -> int:
 
 
 def resident_bytes() -> int:
+    ctypes.CDLL(None).malloc_trim(0)  # Else growth could hide in what is free but resident.
     return 1024 * _counted("status", "VmRSS")
 
 
@@ -42,9 +43,8 @@ def bytes_written() -> int:
 
 def peak_growth(call: Callable[[], object]) -> int:
     """The most resident memory that `call` adds at any time."""
-    ctypes.CDLL(None).malloc_trim(0)  # Else it could use what is free but resident, unseen.
-    Path("/proc/self/clear_refs").write_text("5")
     before = resident_bytes()
+    Path("/proc/self/clear_refs").write_text("5")
     _held = call()
     return max(1024 * _counted("status", "VmHWM"), resident_bytes()) - before
 

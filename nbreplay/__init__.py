@@ -1,6 +1,7 @@
 """Fast, exact experience replay for reinforcement learning."""
 
 from nbreplay import kernels
+from nbreplay._buffer.limiter import SamplesPerInsert
 from nbreplay._buffer.replay_buffer import ReplayBuffer
 from nbreplay._errors import CheckpointError, EmptyBufferError
 from nbreplay._schema.field import Field
@@ -12,6 +13,7 @@ from nbreplay._selectors.recency import Recency
 from nbreplay._selectors.uniform import Uniform
 from nbreplay._storage.disk import Disk
 from nbreplay._storage.memory import Memory
+from nbreplay._storage.shared import Shared
 from nbreplay._torch import to_torch
 from nbreplay._views.hindsight import Hindsight
 from nbreplay._views.sequences import Sequences
@@ -34,7 +36,9 @@ __all__ = [
     "Prioritized",
     "Recency",
     "ReplayBuffer",
+    "SamplesPerInsert",
     "Sequences",
+    "Shared",
     "Steps",
     "Transitions",
     "Uniform",

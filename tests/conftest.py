@@ -30,6 +30,6 @@ def threads():
 
 
 def pytest_collection_modifyitems(config, items):
-    if numba.config.DISABLE_JIT:
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("compiled")])
-        items[:] = [item for item in items if not item.get_closest_marker("compiled")]
+    other_lane = "compiled" if numba.config.DISABLE_JIT else "interpreted"
+    config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(other_lane)])
+    items[:] = [item for item in items if not item.get_closest_marker(other_lane)]

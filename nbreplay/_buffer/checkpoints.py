@@ -11,6 +11,7 @@ import numpy as np
 
 from nbreplay._buffer.design import Design, check_part
 from nbreplay._buffer.engine import Engine
+from nbreplay._buffer.limiter import SamplesPerInsert
 from nbreplay._buffer.sections import Sections, Tables
 from nbreplay._checkpoint import descriptions, manifest
 from nbreplay._checkpoint.commit import commit
@@ -60,6 +61,7 @@ def _contents(design: Design, engine: Engine | None) -> Iterator[tuple[dict[str,
         "view": descriptions.view_to_json(design.view),
         "selector": descriptions.selector_to_json(design.selector, weights),
         "compress": design.compress,
+        "limiter": design.limiter and dataclasses.asdict(design.limiter),
         "fields": None if engine is None else _fields_to_json(engine.schema),
         "rng": f"{design.rng_state:016x}",
         "counters": dict.fromkeys(_COUNTERS, 0),
@@ -100,6 +102,7 @@ def _saved_design(reader: Reader, storage: Storage) -> tuple[Design, Schema | No
             storage=storage,
             compress=member(said, "compress", list),
             rng_state=rng_state,
+            limiter=SamplesPerInsert(**said["limiter"]) if said.get("limiter") else None,
         )
         if len(weights):
             raise ValueError("it counts fewer Recency weights than there are")
@@ -132,6 +135,7 @@ def _read(
     reader = Reader(files, meter)
     design, schema = _saved_design(reader, storage)
     design = dataclasses.replace(design, view=view_for(design.view))
+    design.check_shareable(schema)
 
     def fill(engine: Engine) -> None:
         allocating.close()
@@ -143,9 +147,8 @@ def _read(
 
     if schema is None:
         reader.finish()
-    with (
-        contextlib.ExitStack() as allocating
-    ):  # What `progress` raises later is not the file's fault.
+    # It ends as `fill` starts, since what `progress` raises is no fault of the files.
+    with contextlib.ExitStack() as allocating:
         allocating.enter_context(believing(files))
         start(design, schema, fill)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbreplay._buffer.arguments import Shape, chosen_streams, draws_in
+from nbreplay._buffer.limiter import SamplesPerInsert
 from nbreplay._buffer.ring_plan import ring_plan
 from nbreplay._errors import EmptyBufferError
 from nbreplay._schema import options
@@ -14,6 +15,7 @@ from nbreplay._schema.field import Field
 from nbreplay._schema.nesting import Nest, Schema, inferred_fields
 from nbreplay._selectors.base import ItemSpace, Selector
 from nbreplay._storage.base import Arena, Storage, records, zeros
+from nbreplay._storage.shared import Shared
 from nbreplay._views.base import View
 from nbreplay.kernels._engine import Core, suffices
 from nbreplay.kernels._items import QUEUE, Items, counts_length
@@ -68,6 +70,7 @@ class Design:
     storage: Storage
     compress: Any  # Names of fields.
     rng_state: int  # Before the first draw.
+    limiter: SamplesPerInsert | None = None
 
     def __post_init__(self) -> None:
         check_part("view", self.view, View, "Steps")
@@ -82,6 +85,9 @@ class Design:
                 f"capacity: expected at least {least * self.stream_count}, so that each stream's "
                 f"ring holds one item of {self.view} ({least} rows), got {self.capacity}"
             )
+        if self.limiter is not None:
+            check_part("limiter", self.limiter, SamplesPerInsert, "SamplesPerInsert")
+            self.limiter._check_reachable(self._most_items, self._best_supply)
 
     @staticmethod
     def least_capacity(buffer_args: dict[str, Any]) -> int:
@@ -139,12 +145,35 @@ class Design:
             f"that {self.selector} has to give"
         )
 
+    @property
+    def _most_items(self) -> int:
+        return self.stream_count * self.view._most_items(self.rows)
+
+    @property
+    def _best_supply(self) -> tuple[float, float]:
+        return self.selector._best_supply(self._most_items)
+
+    def could_give(self, shape: Shape) -> bool:
+        return suffices(self._best_supply, *draws_in(shape))
+
     def check_worth_waiting(self, shape: Shape) -> None:
-        most = self.stream_count * self.view._most_items(self.rows)
-        if not suffices(self.selector._best_supply(most), *draws_in(shape)):
+        if not self.could_give(shape):
             raise EmptyBufferError(
                 f"batch_size: {self.selector} can never give shape {shape}, as a capacity of "
-                f"{self.capacity} holds at most {most} items"
+                f"{self.capacity} holds at most {self._most_items} items"
+            )
+
+    def check_shareable(self, schema: Schema | None) -> None:
+        if not isinstance(self.storage, Shared):
+            return
+        if schema is None:
+            raise ValueError("fields: Shared storage needs them, before any process adds a step")
+        # Undoing a killed step needs records that the step has not pushed out.
+        least = self.stream_count * (self.view._most_step_rows() + self.view._history() + 2)
+        if self.compress and self.capacity < least:
+            raise ValueError(
+                f"capacity: expected at least {least} for compress in Shared storage, "
+                f"got {self.capacity}"
             )
 
     def check_room(self, arena: Arena) -> None:

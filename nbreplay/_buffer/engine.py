@@ -61,6 +61,9 @@ class Engine:
         self._listing = Pinned(viewless._replace(selector=()))
         self._run = entry_points(self.core)
         self._counts = memoryview(self.core.items.counts)  # type: ignore[arg-type]
+        self._drawn, self._added = (
+            self.core.counters[name].data for name in ("samples", "inserts")
+        )
         self._stream_count = design.stream_count
         self._all_streams, self._one_stream = self._stage(None), self._stage(0)
 
@@ -146,7 +149,13 @@ class Engine:
         self._run.clear(self._pinned)
 
     def can_sample(self, shape: Shape) -> bool:
-        return suffices(self._run.supply(self._selecting), *draws_in(shape))
+        return self.can_draw(*draws_in(shape))
+
+    def can_draw(self, count: int, batch_size: int) -> bool:
+        return suffices(self._run.supply(self._selecting), count, batch_size)
+
+    def drawn_and_added(self) -> tuple[int, int]:
+        return self._drawn[0], self._added[0]
 
     def left(self) -> int | None:
         """The items that the selector has to give, or None if the buffer holds none."""
@@ -248,7 +257,9 @@ class Engine:
             leaf.path: conformed(leaf, value, shape + steps)
             for leaf, value in zip(named.leaves, named.flatten(values), strict=True)
         }
-        sources = spans_of([arrays.get(leaf.path) for leaf in self.schema.leaves])
-        slots = np.empty(len(ids), np.int64)
         self._arena.note_write()
-        return self._run.update_leaves(self._viewing, ids, sources, math.prod(steps), slots)
+        return self._write_back(ids, [arrays.get(leaf.path) for leaf in self.schema.leaves])
+
+    def _write_back(self, ids: np.ndarray, arrays: list[np.ndarray | None]) -> int:
+        steps, slots = math.prod(self._design.view._step_axis()), np.empty(len(ids), np.int64)
+        return self._run.update_leaves(self._viewing, ids, spans_of(arrays), steps, slots)

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from nbreplay.kernels import _entries
-from nbreplay.kernels._engine import Core
 from nbreplay.kernels._pinned import bind
 
 _READERS = (
@@ -40,7 +39,7 @@ def _entry_points(kind: tuple[Any, ...]) -> SimpleNamespace:
     return points
 
 
-def entry_points(core: Core) -> Any:
+def entry_points(core: tuple[Any, ...]) -> Any:
     """An attribute for each kernel, which is compiled at its first call."""
     return _entry_points(_classes_in(core))
 

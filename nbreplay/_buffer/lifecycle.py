@@ -4,30 +4,27 @@ import contextlib
 import copy
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
-from nbreplay._buffer import checkpoints
+from nbreplay._buffer import checkpoints, sharing
 from nbreplay._buffer.design import Design
 from nbreplay._buffer.engine import Engine
+from nbreplay._buffer.shared_engine import SharedEngine
 from nbreplay._checkpoint.progress import Progress
 from nbreplay._schema.nesting import Schema
-from nbreplay._storage.base import Storage
+from nbreplay._storage.base import Arena, Storage
 from nbreplay._storage.memory import Memory
+from nbreplay._storage.process_lock import CLOSED, HOLDER_DIED
+from nbreplay._storage.shared import Segments
 from nbreplay._views.base import View
 
 _MEMORY = Memory()
 _COUNTED = ("inserts", "samples", "dropped_updates", "episodes", "breaks")
 _OWN_ATTRIBUTES = {
-    "_design",
-    "_max_extent",
-    "_arena",
-    "_engine",
-    "_lock",
-    "_arrived",
-    "_waiting",
-    "_closed",
-    "_last_counts",
+    *("_design", "_max_extent", "_arena", "_engine", "_lock", "_arrived"),
+    *("_waiting", "_limited", "_wanted", "_closed", "_last_counts"),
 }
 
 
@@ -35,33 +32,68 @@ class Lifecycle:
     """The part of `ReplayBuffer` that owns its storage and its lock."""
 
     def _start(
-        self, design: Design, schema: Schema | None, fill: Callable[[Engine], None] | None = None
+        self,
+        design: Design,
+        schema: Schema | None,
+        fill: Callable[[Engine], None] | None = None,
+        arena: Arena | None = None,
     ) -> None:
+        design.check_shareable(schema)
         self._design, self._max_extent = design, design.view._max_extent()
-        self._arena, self._engine = design.storage._open(), None
-        try:
-            if schema is None:
-                design.check_room(self._arena)
-            else:
-                self._engine = Engine(design, schema, self._arena)
-                if fill is not None:
-                    fill(self._engine)
-        except BaseException:
-            self._arena.close()
-            raise
+        self._arena = arena = arena or design.storage._open()
+        self._engine: Engine | None = None
         # Re-entrant, so that a signal handler can read the buffer that it interrupts.
-        self._lock = threading.RLock()
-        self._arrived = threading.Condition(self._lock)
-        self._waiting = 0
+        self._lock: Any = threading.RLock()
+        self._arrived: Any = threading.Condition(self._lock)
+        self._waiting, self._limited = 0, design.limiter is not None
+        self._wanted: Any = [0, 0]  # The draws of the last sample that had to wait, and a batch's.
         self._closed = False
         self._last_counts = dict.fromkeys(_COUNTED, 0)
+        try:
+            if schema is None:
+                design.check_room(arena)
+                return
+            if isinstance(arena, Segments):
+                self._engine = self._share(SharedEngine(design, schema, arena), arena)
+            else:
+                self._engine = Engine(design, schema, arena)
+            if fill is not None:
+                fill(self._engine)
+        except BaseException:
+            arena.close()
+            raise
+
+    def _share(self, engine: SharedEngine, arena: Segments) -> Engine:
+        self._lock = self._arrived = arena.lock
+        self._wanted = arena.spare_numbers[:2]
+        self._waiting = 1  # Others may be, in any process.
+        buffer = weakref.proxy(self)
+        arena.lock.on_alert = lambda: buffer._attend()
+        sharing.register(self, engine)
+        return engine
+
+    def _attend(self) -> None:
+        """Sees to what another process did: it died inside a call, or closed the buffer."""
+        if self._lock.alerts & HOLDER_DIED and isinstance(self._engine, SharedEngine):
+            self._engine.mend()
+            self._lock.alerts &= ~HOLDER_DIED
+        if self._lock.alerts & CLOSED:
+            self._let_go()
+
+    def _note_counts(self) -> None:
+        if self._engine is not None:
+            counters = self._engine.core.counters[0]
+            self._last_counts = {name: int(counters[name]) for name in _COUNTED}
+
+    def _let_go(self) -> None:
+        self._note_counts()
+        self._closed, self._engine = True, None
+        self._arena.close()
 
     def stats(self) -> dict[str, int]:
         """Counts since the buffer was made, and its `bytes`."""
         with self._lock:
-            if self._engine is not None:
-                counters = self._engine.core.counters[0]
-                self._last_counts = {name: int(counters[name]) for name in _COUNTED}
+            self._note_counts()
             return {**self._last_counts, "bytes": self.nbytes}
 
     @property
@@ -85,11 +117,14 @@ class Lifecycle:
             raise ValueError("the buffer is closed")
 
     def close(self) -> None:
-        """Lets the memory go, and wakes every waiting call. Batches stay valid."""
+        """Lets the memory go, and wakes every waiting call. Batches stay valid.
+
+        A `Shared` buffer is closed in every process by the one that made it, and else only here.
+        """
         with self._lock:
-            self.stats()
-            self._closed, self._engine = True, None
-            self._arena.close()
+            if isinstance(self._arena, Segments) and self._arena.is_owner:
+                self._lock.alerts |= CLOSED
+            self._let_go()
             self._arrived.notify_all()
 
     def __enter__(self) -> Self:
@@ -152,11 +187,25 @@ class Lifecycle:
                 vars(twin)[name] = copy.deepcopy(value, memo)
         return twin
 
+    def _handle(self) -> dict[str, Any] | None:
+        """What another process needs to join a `Shared` buffer."""
+        if not isinstance(self._arena, Segments):
+            return None
+        with self._lock:
+            parts = self._design, self._known().schema, self._arena.handles()
+        return {"shared": parts, "attributes": self._attributes()}
+
     def __getstate__(self) -> dict[str, Any]:
+        if sharing.is_starting_a_child() and (handle := self._handle()):
+            return handle
         with self._lock:
             state = checkpoints.pickled(self._design, self._engine_if_known())
         return {**state, "attributes": self._attributes()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        checkpoints.unpickle(self._start, state)
+        if "shared" in state:
+            design, schema, handles = state["shared"]
+            self._start(design, schema, arena=Segments.from_handles(handles))
+        else:
+            checkpoints.unpickle(self._start, state)
         vars(self).update(state["attributes"])

@@ -1,7 +1,6 @@
 """The public buffer: its calls, their arguments, and the time before fields are known."""
 
 import math
-import time
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -11,8 +10,9 @@ from nbreplay._buffer import arguments
 from nbreplay._buffer.batches import OwnedBatch
 from nbreplay._buffer.design import Design, first_rng_state
 from nbreplay._buffer.engine import Engine
-from nbreplay._buffer.lifecycle import Lifecycle
+from nbreplay._buffer.limiter import SamplesPerInsert
 from nbreplay._buffer.notices import warn_of
+from nbreplay._buffer.waiting import Waiting
 from nbreplay._schema import options
 from nbreplay._schema.nesting import declared_fields, map_fields
 from nbreplay._selectors.base import Selector
@@ -23,10 +23,10 @@ from nbreplay._views.base import View
 from nbreplay._views.steps import Steps
 
 _STEPS, _UNIFORM, _MEMORY = Steps(), Uniform(), Memory()
-_POLL_SECONDS = 0.05  # Nopython writers cannot wake a waiting `sample`.
+_NOT_PROBED = ("storage", "limiter")
 
 
-class ReplayBuffer(Lifecycle):
+class ReplayBuffer(Waiting):
     """Stores steps, and samples batches of items. Every method is safe from several threads.
 
     Args:
@@ -38,6 +38,7 @@ class ReplayBuffer(Lifecycle):
         storage: Where the bytes live.
         streams: The number of environments, if values have a leading axis for them.
         compress: The fields, such as `("obs",)`, to hold compressed without loss.
+        limiter: Makes `add` or `sample` wait, to hold them to a ratio.
         seed: The same seed and the same calls give the same batches.
     """
 
@@ -53,13 +54,12 @@ class ReplayBuffer(Lifecycle):
         storage: Storage = _MEMORY,
         streams: int | None = None,
         compress: Iterable[str] = (),
-        limiter: None = None,
+        limiter: SamplesPerInsert | None = None,
         seed: int | np.random.SeedSequence | None = None,
     ) -> None:
-        if limiter is not None:
-            raise ValueError("limiter: not in this release")
         rows: Any = capacity
-        design = Design(rows, streams, view, selector, storage, compress, first_rng_state(seed))
+        rng_state = first_rng_state(seed)
+        design = Design(rows, streams, view, selector, storage, compress, rng_state, limiter)
         self._start(design, None if fields is None else design.schema(declared_fields(fields)))
 
     @classmethod
@@ -69,7 +69,7 @@ class ReplayBuffer(Lifecycle):
         if "capacity" in buffer_args:
             raise TypeError("capacity: from_steps works it out; pass spare= for more room")
         steps = arguments.merged(steps, {})
-        in_memory = {name: value for name, value in buffer_args.items() if name != "storage"}
+        in_memory = {name: value for name, value in buffer_args.items() if name not in _NOT_PROBED}
         smallest = cls(Design.least_capacity(buffer_args), **in_memory)
         design, arena = smallest._design, smallest._arena
         probe = smallest._engine or Engine(design, design.inferred_schema(steps, None, True), arena)
@@ -99,15 +99,17 @@ class ReplayBuffer(Lifecycle):
         if step is not None:
             values = step if type(step) is dict and not values else arguments.merged(step, values)
         if timeout is not None:
-            options.real("timeout", timeout, math.inf)
+            timeout = options.real("timeout", timeout, math.inf)
         with self._lock:
+            if self._limited:
+                self._wait_to_add(timeout)
             engine = self._engine
             if engine is None:
                 notices = self._store_first(values, stream, priority, has_time_axis=False)
             else:
                 notices = engine.add(values, stream, priority)
             if self._waiting:
-                self._arrived.notify_all()
+                self._after_adding()
         if notices:
             warn_of(notices, stacklevel=2)
 
@@ -125,8 +127,10 @@ class ReplayBuffer(Lifecycle):
         if steps is not None:
             values = arguments.merged(steps, values)
         if timeout is not None:
-            options.real("timeout", timeout, math.inf)
+            timeout = options.real("timeout", timeout, math.inf)
         with self._lock:
+            if self._limited:
+                self._wait_to_add(timeout)
             engine = self._engine
             if engine is None:
                 notices = self._store_first(values, stream, priority, has_time_axis=True)
@@ -186,31 +190,19 @@ class ReplayBuffer(Lifecycle):
             timeout = options.real("timeout", timeout, math.inf)
         with self._lock:
             engine = self._engine
-            if engine is None or timeout != 0:
-                engine = self._wait_for_items(shape, math.inf if timeout is None else timeout)
-            return engine.sample(shape, beta, n_step, gamma, out)
+            if engine is not None and timeout == 0 and not self._limited:
+                return engine.sample(shape, beta, n_step, gamma, out)
+            engine = self._wait_to_sample(shape, math.inf if timeout is None else timeout)
+            batch = engine.sample(shape, beta, n_step, gamma, out)
+            if self._limited:
+                self._after_sampling()
+            return batch
 
     def can_sample(self, batch_size: int | tuple[int, ...]) -> bool:
         """Whether `sample` would give this batch now, and not raise `EmptyBufferError`."""
         shape = arguments.batch_shape(batch_size)
         with self._lock:
-            engine = self._engine_if_known()
-            return engine is not None and engine.can_sample(shape)
-
-    def _wait_for_items(self, shape: arguments.Shape, seconds: float) -> Engine:
-        deadline = time.monotonic() + seconds
-        while (engine := self._engine_if_known()) is None or not engine.can_sample(shape):
-            if seconds:
-                self._design.check_worth_waiting(shape)
-            if (remaining := deadline - time.monotonic()) <= 0:
-                waited = f"after {seconds:g} s" if seconds else "yet"
-                raise self._design.shortage(shape, engine.left() if engine else None, waited)
-            self._waiting += 1
-            try:
-                self._arrived.wait(min(remaining, _POLL_SECONDS))
-            finally:
-                self._waiting -= 1
-        return engine
+            return self._may_sample(shape)
 
     def get(self, ids: Any, *, keys: Iterable[str] | None = None) -> dict[str, Any]:
         """The batch of these items, or just its `keys`. A dead id raises `KeyError`."""
@@ -272,6 +264,7 @@ class ReplayBuffer(Lifecycle):
         with self._lock:
             if (engine := self._engine_if_known()) is not None:
                 engine.clear()
+                self._arrived.notify_all()
 
     def __len__(self) -> int:
         with self._lock:
@@ -306,5 +299,5 @@ class ReplayBuffer(Lifecycle):
         return (
             f"ReplayBuffer({held}, capacity={design.capacity}, streams={design.streams}, "
             f"view={design.view}, selector={design.selector}, storage={design.storage}, "
-            f"compress={design.compress}, fields={self.fields})"
+            f"compress={design.compress}, limiter={design.limiter}, fields={self.fields})"
         )

@@ -50,7 +50,13 @@ class Sections:
             arrays |= {f"leaf.{leaf}.{name}": logs[name] for name in ("tail", "head", "next_row")}
         return {name: Table.whole(array) for name, array in (arrays | self._kept.whole).items()}
 
-    def _first_rows(self) -> np.ndarray:
+    def rising_cursors(self) -> list[np.ndarray]:
+        """Those that a stream's steps move, but for the ones that say what has been overwritten."""
+        episodes = self._design.view._kept(self._core.view_state).whole.values()
+        heads = [logs[name] for _, _, logs in self._logs() for name in ("head", "next_row")]
+        return [self._engine.written, self._core.items.queues["settled"], *episodes, *heads]
+
+    def first_rows(self) -> np.ndarray:
         """Earlier rows have been overwritten or cleared."""
         needed = self._core.items.queues["oldest"] - self._design.view._history()
         return np.maximum(np.maximum(self._engine.written - self._design.rows, 0), needed)
@@ -66,7 +72,7 @@ class Sections:
     def rows(self) -> Tables:
         """The sections whose size follows from the cursors."""
         items, written = self._core.items, self._engine.written
-        held = self._first_rows(), written, self._design.rows
+        held = self.first_rows(), written, self._design.rows
         tables = {"rows": Table([*self._leaf_columns()], *held)}
         for leaf, layout, logs in self._logs():
             records = [self._core.ring.records[layout.start :]]
@@ -110,7 +116,7 @@ class Sections:
                 for column in table.columns:
                     if column.dtype == np.bool_ and column.view(np.uint8).max() > 1:
                         raise ValueError(f"the section {name} has a flag that is neither 0 nor 1")
-            self._engine.restore(self._first_rows())
+            self._engine.restore(self.first_rows())
 
 
 def _check_range(name: str, values: np.ndarray, lowest: Any, highest: Any) -> None:

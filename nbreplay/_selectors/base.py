@@ -4,6 +4,8 @@ import abc
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nbreplay._storage.kept import Kept
 
 
@@ -28,6 +30,9 @@ class Selector(abc.ABC):
 
     def _kept(self, state: Any, space: ItemSpace) -> Kept:
         return Kept()
+
+    def _mend(self, state: Any, alive: np.ndarray) -> None:  # noqa: B027
+        """After a killed call, leaves the state as a load would, for `restore_selector`."""
 
     def _has_probabilities(self) -> bool:
         """Whether a draw's chances are the same whatever was drawn before it."""

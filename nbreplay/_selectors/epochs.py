@@ -29,5 +29,12 @@ class Epochs(Selector):
     def _kept(self, state: EpochsState, space: ItemSpace) -> Kept:
         return Kept(whole={"undrawn": state.progress["undrawn"]}, by_row={"place": state.places})
 
+    def _mend(self, state: EpochsState, alive: np.ndarray) -> None:
+        slots = np.flatnonzero(alive)
+        slots = slots[np.argsort(state.places[slots], kind="stable")]
+        undrawn = np.count_nonzero(state.places[slots] < state.progress["undrawn"])
+        state.places[slots] = np.arange(len(slots))
+        state.progress[0] = (undrawn, 0, 0, 0)
+
     def _has_probabilities(self) -> bool:
         return False

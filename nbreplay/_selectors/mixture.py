@@ -81,6 +81,11 @@ class Mixture(Selector):
             kept, state = kept.joined(f"{number}.", selector._kept(state.first, space)), state.rest
         return kept
 
+    def _mend(self, state: Any, alive: np.ndarray) -> None:
+        for _, (selector, _) in reversed(self._innermost_first()):
+            selector._mend(state.first, alive)
+            state = state.rest
+
     def _plan(self, space: ItemSpace) -> Any:
         largest = max(share for _, share in self.parts)  # The shares' own sum may overflow.
         total = math.fsum(share / largest for _, share in self.parts)

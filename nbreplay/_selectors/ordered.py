@@ -27,6 +27,19 @@ class _InOrder(Selector):
         by_row = {"in_line": state.listed, "next": state.links["newer"]}
         return Kept(whole={"front": state.progress["front"]}, by_row=by_row)
 
+    def _mend(self, state: LineState, alive: np.ndarray) -> None:
+        """At any point of a change, the links to newer items lead through the whole line."""
+        newer, slot = state.links["newer"].tolist(), int(state.progress["front"][0])
+        met: dict[int, None] = {}
+        while slot not in met:
+            met[slot], slot = None, newer[slot]
+        line = np.fromiter(met, np.int64)
+        line = line[(state.listed & alive if self._is_queue else alive)[line]]
+        in_line = np.zeros(len(alive), np.bool_)
+        in_line[line] = True
+        state.listed[:], state.links["newer"][line] = in_line, np.roll(line, -1)
+        state.progress[0], state.tentative[0] = (line[0] if len(line) else 0, 0), (0, 0)
+
     def _has_probabilities(self) -> bool:
         return False
 

@@ -101,6 +101,14 @@ class Prioritized(Selector):
             return Kept(whole, by_row, by_waiting_row={"waiting_mass": state.pending})
         return Kept(whole, {**by_row, "row_mass": state.masses})
 
+    def _mend(self, state: Any, alive: np.ndarray) -> None:
+        if isinstance(state, _row_priorities.RowPrioritiesState):
+            waiting = np.flatnonzero(state.streams["is_waiting"])
+            state.waiting[: len(waiting)], state.waiting_count[0] = waiting, len(waiting)
+            state = state.by_item
+        state.tree[LEAVES : LEAVES + len(alive)][~alive] = 0.0
+        state.progress["stale_count"] = state.floors[:] = state.has_zero[:] = 0
+
     def _item_plan(self, space: ItemSpace, pending_rows: int) -> _prioritized.PrioritizedState:
         floors = floors_length(space.slots) if self.normalize == "buffer" else 0
         settings = dict(

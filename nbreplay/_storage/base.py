@@ -94,12 +94,15 @@ class Arena(abc.ABC):
 
     def allocate(self, plan: Any) -> Any:
         """Nested named tuples of plans, as the same tuples of arrays."""
+        return self._arrays(plan, initialise=True)
+
+    def _arrays(self, plan: Any, initialise: bool) -> Any:
         if not isinstance(plan, ArrayPlan):
-            return plan._make(map(self.allocate, plan))
+            return plan._make(self._arrays(member, initialise) for member in plan)
         array = self.zeroed_bytes(plan).view(plan.dtype)
-        if len(plan.head):
+        if initialise and len(plan.head):
             array[: len(plan.head)] = plan.head
-        if plan.fill is not None:
+        if initialise and plan.fill is not None:
             plan.fill(array)
         return array
 

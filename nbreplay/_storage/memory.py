@@ -100,7 +100,7 @@ def zeroed_memory(nbytes: int) -> np.ndarray:
     return aligned_part(np.zeros(nbytes + CACHE_LINE, np.uint8), nbytes)
 
 
-class _Pages(Arena):
+class Pages(Arena):
     release_advice = getattr(mmap, "MADV_DONTNEED", NO_ADVICE)
 
     def check_room(self, plan: Any, what: str) -> None:
@@ -130,4 +130,4 @@ class Memory(Storage):
     __module__ = "nbreplay"
 
     def _open(self) -> Arena:
-        return _Pages()
+        return Pages()

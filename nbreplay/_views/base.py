@@ -59,6 +59,13 @@ class View(abc.ABC):
     def _expect_no_filler(self, state: Any, stream: int) -> None:  # noqa: B027
         """The stream's episode has ended, and its next step is real wherever it starts."""
 
+    def _most_step_rows(self) -> int:
+        """The most rows that one step takes."""
+        return 1
+
+    def _undo_step(self, state: Any, stream: int, queue: Any, written: int) -> None:  # noqa: B027
+        """Mends a stream's rows and its `QUEUE` after a killed step, whose cursors are back."""
+
     def _history(self) -> int:
         """How many rows before a stream's oldest item can still be read."""
         return 0

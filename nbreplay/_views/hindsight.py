@@ -93,6 +93,12 @@ class Hindsight(View):
     def _expect_no_filler(self, state: _hindsight.HindsightState, stream: int) -> None:
         self._transitions._expect_no_filler(state.transitions, stream)
 
+    def _most_step_rows(self) -> int:
+        return self._transitions._most_step_rows()
+
+    def _undo_step(self, state: Any, stream: int, queue: Any, written: int) -> None:
+        self._transitions._undo_step(state.transitions, stream, queue, written)
+
     def _history(self) -> int:
         return self._transitions._history()
 

@@ -90,6 +90,18 @@ class Transitions(View):
     def _expect_no_filler(self, state: _transitions.TransitionsState, stream: int) -> None:
         state.episodes["phase"][stream] = _transitions.CLOSED
 
+    def _most_step_rows(self) -> int:
+        return 2 * self._given_frames()
+
+    def _undo_step(self, state: Any, stream: int, queue: Any, written: int) -> None:
+        marks = state.marks[stream * queue.rows :][: queue.rows]
+        if queue.oldest > written - 2:  # The episode's newest rows are lost, so it cannot go on.
+            state.episodes["phase"][stream] = _transitions.CLOSED
+            queue.oldest = queue.settled = written
+        elif state.episodes["phase"][stream] == _transitions.OPEN:
+            marks[(written - 1) % queue.rows] = 0
+            marks[(written - 2) % queue.rows] &= ~np.uint8(_transitions.ENDS)
+
     def _history(self) -> int:
         return self.frame_stack
 

@@ -8,16 +8,14 @@ import copy
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import nbreplay as nr
 from nbreplay.examples import _cli, _plot
+from nbreplay.examples._cartpole_score import GOAL, greedy_score, report
 from nbreplay.examples._network import Adam, QNetwork
 
-_GOAL = 475
-_TEST_EPISODES = 20
 _TEST_PERIOD = 1_000
 _WARM_UP_STEPS = 1_000
 _ANNEAL_STEPS = 10_000
@@ -78,23 +76,11 @@ def _train(steps: int, seed: int) -> dict[int, float]:
             if step % _TARGET_PERIOD == 0:
                 target_network = copy.deepcopy(network)
             if step % _TEST_PERIOD == 0 or step == steps:
-                scores[step] = _greedy_score(network, test_env, rng)
+                scores[step] = greedy_score(network, test_env, rng)
                 progress.set_postfix(score=scores[step])
-                if scores[step] >= _GOAL:
+                if scores[step] >= GOAL:
                     break
     return scores
-
-
-def _greedy_score(network: QNetwork, env: Any, rng: np.random.Generator) -> float:
-    """The mean return over fresh episodes, none of which enters the buffer."""
-    total = 0.0
-    for _ in range(_TEST_EPISODES):
-        obs, _ = env.reset(seed=int(rng.integers(2**31)))
-        terminated = truncated = False
-        while not (terminated or truncated):
-            obs, reward, terminated, truncated, _ = env.step(network(obs).argmax())
-            total += reward
-    return total / _TEST_EPISODES
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -119,14 +105,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.error(f"argument --plot: {error}")
 
     scores = _train(args.steps, args.seed)
-    steps = max(scores)
-    solved = scores[steps] >= _GOAL
-    print(
-        f"{'Solved' if solved else 'Not solved'} after {steps:,} steps: the greedy policy "
-        f"averages {scores[steps]:.2f} over {_TEST_EPISODES} episodes (goal: {_GOAL})."
-    )
+    solved = report(max(scores), scores[max(scores)])
     if args.plot:
-        _plot.save_curve(args.plot, scores, _GOAL)
+        _plot.save_curve(args.plot, scores, GOAL)
     return 0 if solved else 1
 
 

@@ -47,7 +47,9 @@ def load(dataset: "MinariDataset | str", *, spare: int = 0, **buffer_args: Any) 
     buffer_args["fields"] = _fields(dataset, buffer_args.get("fields"))
 
     # The flags and stacks decide how many rows an episode takes, so a first pass must read them.
-    probe_args = {name: value for name, value in buffer_args.items() if name != "storage"}
+    probe_args = {
+        name: value for name, value in buffer_args.items() if name not in ("storage", "limiter")
+    }
     with ReplayBuffer(Design.least_capacity(buffer_args), **probe_args) as probe:
         design = dataclasses.replace(probe._design, storage=buffer_args.get("storage", Memory()))
         design.storage._open().close()  # A bad folder is refused before the long read.

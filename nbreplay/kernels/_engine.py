@@ -18,6 +18,7 @@ from nbreplay.kernels._items import (
     ids_to_slots,
 )
 from nbreplay.kernels._jit import helper, inline, refusal
+from nbreplay.kernels._journal import begin_change, end_change
 from nbreplay.kernels._memory import CHUNK, part, stack_array, store
 from nbreplay.kernels._refusals import RefusedKeyError, RefusedValueError
 from nbreplay.kernels._ring import (
@@ -123,6 +124,7 @@ def add_steps(core: Core, steps: Incoming, with_priorities: bool) -> bool:
     counters, j = core.counters[0], 0
     for step in range(len(steps.plan)):
         stream, how = steps.streams[j], int(steps.plan[step])
+        begin_change(core, stream)
         row = _view.write_step(
             core.view_state, core.ring, counters, stream, steps.sources, step, how
         )
@@ -132,6 +134,7 @@ def add_steps(core: Core, steps: Incoming, with_priorities: bool) -> bool:
             oldest, settled = _view.item_rows(core.view_state, core.ring, stream)
             _follow(core, stream, oldest, settled)
             counters.inserts += 1
+        end_change(core)
         j = j + 1 if j + 1 < len(steps.streams) else 0
     _selector.commit(core.selector, core.items)
     return overflows
@@ -139,19 +142,23 @@ def add_steps(core: Core, steps: Incoming, with_priorities: bool) -> bool:
 
 @inline
 def end_episode(core: Core, stream: int) -> None:
+    begin_change(core, stream)
     _view.close_episode(core.view_state, core.ring, core.counters[0], stream)
     oldest, settled = _view.item_rows(core.view_state, core.ring, stream)
     _follow(core, stream, oldest, settled)
+    end_change(core)
     _selector.commit(core.selector, core.items)
 
 
 @inline
 def clear(core: Core) -> None:
     for stream in range(len(core.ring.written)):
+        begin_change(core, stream)
         _view.forget_episode(core.view_state, stream)
         written = core.ring.written[stream]
         _follow(core, stream, written, written)
         forget_rows(core.ring, stream, written - core.ring.geometry[0].history)
+        end_change(core)
     _selector.commit(core.selector, core.items)
 
 

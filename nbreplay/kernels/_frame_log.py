@@ -105,12 +105,11 @@ def _keeps_key(layout: Any, log: Any, rows: int) -> bool:
 
 
 @inline
-def _note_record(log: Any, length: int, distance: int) -> None:
+def _note_record(log: Any, position: int, distance: int) -> None:
     if distance == 0:
-        log.key, log.key_rows = log.head, 0
-    if log.head - distance == log.key:
-        log.anchor, log.anchor_rows = log.head, 0
-    log.head += length
+        log.key, log.key_rows = position, 0
+    if position - distance == log.key:
+        log.anchor, log.anchor_rows = position, 0
     log.key_rows += 1
     log.anchor_rows += 1
 
@@ -134,7 +133,8 @@ def append_frame(
         length = write_key(record, frame)
     if place + length > layout.length:
         copy_bytes(records, 0, records, layout.length, place + length - layout.length)
-    _note_record(log, length, base_distance(records, place))
+    _note_record(log, log.head, base_distance(records, place))
+    log.head += length
     log.next_row += 1
     return place
 
@@ -176,16 +176,18 @@ def check_log(layout: Any, log: Any, records: np.ndarray) -> int:
     if place_of(layout, log.tail) + stop - log.tail > layout.length:
         spilled = min(place_of(layout, stop), KEY_HEADER + width)
         copy_bytes(records, layout.length, records, 0, spilled)
-    log.head = log.released = log.tail
-    while log.head < stop:
-        place = place_of(layout, log.head)
+    position = log.released = log.tail
+    log.key_rows = 0
+    while position < stop:
+        place = place_of(layout, position)
         distance, length = base_distance(records, place), record_length(records, place, width)
-        if distance and not (count and log.head - distance in (log.key, log.anchor)):
+        if distance and not (count and position - distance in (log.key, log.anchor)):
             raise ValueError("a compressed frame's base is not the latest key or anchor")
         if distance and length > longest_patch(width):
             raise ValueError("a compressed frame is longer than a patch may be")
-        _note_record(log, length, distance)
-        if log.head > stop or log.head - log.key > layout.longest_group:
+        _note_record(log, position, distance)
+        position += length
+        if position > stop or position - log.key > layout.longest_group:
             raise ValueError("a compressed frame runs past its log, or its group is too long")
         count += 1
     return count

@@ -11,6 +11,7 @@ import numpy as np
 from nbreplay.kernels import _selector
 from nbreplay.kernels._items import DEAD, Items, row_of
 from nbreplay.kernels._jit import helper, implements, inline
+from nbreplay.kernels._journal import keep_in_order
 from nbreplay.kernels._memory import part, prefetch, record
 from nbreplay.kernels._prioritized import (
     INFINITE_MASS,
@@ -157,7 +158,9 @@ def _on_birth(selector: RowPrioritiesState, items: Items, stream: int, row: int,
     """A call's new items are weighed together, so that each row is read twice at most."""
     own, count = selector.streams[stream], selector.waiting_count[0]
     if not own.is_waiting and count < len(selector.waiting):
-        own.is_waiting, own.first_unweighed = True, row
+        own.first_unweighed = row
+        keep_in_order()
+        own.is_waiting = True
         selector.waiting[count] = stream
         selector.waiting_count[0] = count + 1
 
@@ -232,6 +235,7 @@ def _lower_max_priority(selector: RowPrioritiesState, items: Items) -> None:
 def _restore_selector(selector: RowPrioritiesState, items: Items) -> None:
     check_masses(selector.masses)
     _selector.restore_selector(selector.by_item, items)
+    _selector.commit(selector, items)  # A killed call may have left items to weigh.
 
 
 @implements(_selector.draw_items, RowPrioritiesState)

@@ -1,3 +1,4 @@
+import multiprocessing
 import re
 import subprocess
 import sys
@@ -5,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from nbreplay.examples import atari, bitflip, cartpole, cliffwalk
+from nbreplay.examples import apex, atari, bitflip, cartpole, cliffwalk
 from nbreplay.examples._network import QNetwork
 
 pytestmark = pytest.mark.compiled
@@ -26,6 +27,14 @@ def test_cartpole_exits_with_1_unsolved(tmp_path):
     command = [sys.executable, "-m", "nbreplay.examples.cartpole", "--steps", "50"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stdout[:25]) == (1, "Not solved after 50 steps")
+
+
+def test_actors_and_a_learner_solve_cartpole(capsys):
+    assert apex.main(["--seed", "0"]) == 0
+    printed = capsys.readouterr().out
+    assert numbers_after("Solved after", printed)[1] >= 475
+    assert 55 < numbers_after("Items drawn for each step:", printed)[0] < 65
+    assert multiprocessing.active_children() == []
 
 
 def test_the_networks_gradients_match_finite_differences():
@@ -78,7 +87,13 @@ def test_bitflip_exits_with_1_unsolved(capsys):
 
 @pytest.mark.parametrize(
     ("example", "extra"),
-    [(cartpole, "gym"), (atari, "atari"), (bitflip, "examples"), (cliffwalk, "examples")],
+    [
+        (cartpole, "gym"),
+        (apex, "gym"),
+        (atari, "atari"),
+        (bitflip, "examples"),
+        (cliffwalk, "examples"),
+    ],
 )
 def test_only_help_works_without_the_extra(example, extra, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "tqdm", None)
@@ -96,6 +111,7 @@ def test_only_help_works_without_the_extra(example, extra, capsys, monkeypatch):
         (cartpole, "--seed -1", "--seed: expected at least 0, got -1"),
         (cartpole, "--plot curve.txt", "--plot: expected a .png"),
         (cartpole, "--plot no/such/curve.png", "--plot: there is no folder"),
+        (apex, "--actors 0", "--actors: expected at least 1, got 0"),
         (atari, "--game Breakot", "the nearest is 'breakout'"),
         (atari, "--steps 100000000000", "--steps: a buffer of capacity"),
         (bitflip, "--bits 0", "--bits: expected at least 1, got 0"),

@@ -1,0 +1,138 @@
+"""Stops calls on a shared buffer at any line of their kernels, as a kill would."""
+
+import contextlib
+import copy
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nbreplay as nr
+from helpers import everything
+from nbreplay._storage.process_lock import HOLDER_DIED
+from random_designs import SELECTORS, VIEWS, Environment
+from test_against_model import examples, taken
+
+KERNELS = str(Path(nr.kernels.__file__).parent)
+NOT_CHANGING = ("_memory.py", "_jit.py", "_tree_node.py", "_codec.py", "_power.py", "_rng.py")
+
+pytestmark = pytest.mark.interpreted
+
+
+class Killed(BaseException):
+    pass
+
+
+def lines_run(call, stop=None):
+    count = 0
+
+    def trace(frame, event, _):
+        nonlocal count
+        name = frame.f_code.co_filename
+        if not (name.startswith(KERNELS) and not name.endswith(NOT_CHANGING)):
+            return None
+        count += 1
+        if count == stop:
+            raise Killed
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        with contextlib.suppress(Killed):
+            call()
+    finally:
+        sys.settrace(before)
+    return count
+
+
+def flat(nest):
+    return b"".join(map(flat, nest.values())) if isinstance(nest, dict) else nest.tobytes()
+
+
+def items_of(buffer):
+    batch = everything(buffer)
+    return {item: flat(taken(batch, i)) for i, item in enumerate(batch["id"].tolist())}
+
+
+def goal_step(step):
+    def goals(obs):
+        return {"achieved_goal": obs, "desired_goal": obs}
+
+    return step | {key: goals(step[key]) for key in ("obs", "next_obs")}
+
+
+@pytest.mark.parametrize("selectors", SELECTORS)
+@pytest.mark.parametrize("views", VIEWS)
+@examples(0.2)
+@given(data=st.data(), seed=st.integers(0, 2**32))
+def test_a_killed_call_is_all_that_is_lost(views, selectors, data, seed):
+    view, selector = data.draw(VIEWS[views]), data.draw(SELECTORS[selectors])
+    rng = np.random.default_rng(seed)
+    is_compressed = rng.random() < 0.2
+    reach = view._most_step_rows() + view._history()
+    rows = max(view._min_rows() + rng.choice([0, 2, 9, 20]), (reach + 2) * is_compressed)
+    environments = [Environment(rng, view, (1024,) if is_compressed else (), "u1", ())] * 2
+    environments[1] = copy.copy(environments[0])
+
+    def adding():
+        stream = int(rng.integers(2))
+        step = environments[stream].step()
+        step = goal_step(step) if views == "hindsight" else step
+        return lambda buffer: buffer.add(step, stream=stream, priority=1 + stream)
+
+    def some_call():
+        ids, batch = buffer.ids(), 2 if buffer.can_sample(2) else None
+        others = [
+            lambda buffer: buffer.end_episode(0),
+            lambda buffer: buffer.update_priorities(ids, np.arange(len(ids))),
+            lambda buffer: batch and buffer.sample(batch),
+            lambda buffer: buffer.clear(),
+        ]
+        return adding() if rng.random() < 0.6 else others[rng.choice(4, p=[0.2, 0.3, 0.4, 0.1])]
+
+    arguments = dict(
+        view=view, selector=selector, streams=2, compress=("obs", "action")[: 2 * is_compressed]
+    )
+    with warnings.catch_warnings(action="ignore"):
+        adding()(probe := nr.ReplayBuffer(2 * rows, **arguments))
+        buffer = nr.ReplayBuffer(2 * rows, probe.fields, storage=nr.Shared(), seed=0, **arguments)
+        for _ in range(8):
+            for _ in range(rng.integers(rows + 1)):
+                adding()(buffer)
+            call, finished, before = some_call(), copy.copy(buffer), items_of(buffer)
+            lines = lines_run(lambda: call(finished))  # noqa: B023
+            lines_run(lambda: call(buffer), rng.integers(lines // 4, lines + 1) + 1)  # noqa: B023
+            buffer._lock.alerts = HOLDER_DIED
+            if rng.random() < 0.3:  # The process that mends is killed too.
+                lines_run(lambda: len(buffer), rng.integers(1, 60 * rows))
+            after, mended = items_of(finished), items_of(buffer)
+            assert all(own in (before.get(item), after.get(item)) for item, own in mended.items())
+            written = finished._engine.written
+            for item in (before.keys() & after.keys()) - mended.keys():
+                assert item // 2 < written[item % 2] - rows + reach or rows < reach + 2
+            assert items_of(copy.copy(buffer)) == mended  # A load's checks all hold.
+            if selector._has_probabilities() and mended:
+                assert buffer.probabilities(list(mended)).sum() == pytest.approx(1)
+
+
+def test_a_killed_update_tears_no_row():
+    for stop in range(1, 100):
+        steps = {"a": np.zeros(4, int), "b": np.zeros(4, int)}
+        buffer = nr.ReplayBuffer.from_steps(steps, storage=nr.Shared())
+        notes, seen = buffer._engine._notes, []
+        finish = buffer._engine._finish_update
+
+        def killed(finish=finish, stop=stop, seen=seen, notes=notes):
+            lines_run(finish, stop)
+            seen.append(int(notes.update_count[0]))
+
+        buffer._engine._finish_update = killed
+        buffer.update([3, 1], a=[5, 6], b=[5, 6])
+        del buffer._engine._finish_update
+        notes.update_count[0], buffer._lock.alerts = seen[0], HOLDER_DIED
+        assert [everything(buffer)[name].tolist() for name in "ab"] == [[0, 6, 0, 5]] * 2

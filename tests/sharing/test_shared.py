@@ -33,6 +33,13 @@ def test_real_children(case, method):
     assert run_script(HERE / "children.py", case, method) == "done\n"
 
 
+def test_the_manuals_program(tmp_path):
+    page = (HERE.parents[1] / "docs" / "processes.md").read_text("utf-8")
+    program = re.search(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1]
+    (tmp_path / "program.py").write_text(f"{program}        print(batch['x'].shape)\n")
+    assert run_script(tmp_path / "program.py") == "(32,)\n"
+
+
 def test_killed_writers_and_readers():
     printed = run_script(HERE / "soak.py", 40, "transitions")
     assert int(re.search(r"(\d+) in a call", printed)[1]) > 0

@@ -1,0 +1,1 @@
+"""Feeding a learner: prefetching, shared memory and Ray shards."""

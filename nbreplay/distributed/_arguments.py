@@ -1,0 +1,85 @@
+"""What can be refused before any shard hears of a call."""
+
+import dataclasses
+import sys
+from typing import Any
+
+import numpy as np
+
+from nbreplay._buffer import arguments
+from nbreplay._buffer.design import Design
+from nbreplay._buffer.intake import conformed
+from nbreplay._checkpoint import descriptions
+from nbreplay._schema.casting import as_array
+from nbreplay._schema.nesting import Schema
+from nbreplay._selectors.prioritized import Prioritized
+from nbreplay._selectors.uniform import Uniform
+from nbreplay._storage.memory import Memory, format_bytes
+from nbreplay.kernels._engine import _refuse_priority
+
+
+def check_shardable(design: Design) -> None:
+    if not isinstance(design.selector, Uniform | Prioritized):
+        name = type(design.selector).__name__
+        raise ValueError(f"selector: ShardedReplayBuffer takes Uniform or Prioritized, got {name}")
+    if type(design.storage) is not Memory:
+        name = type(design.storage).__name__
+        raise ValueError(f"storage: ShardedReplayBuffer takes Memory, got {name}")
+
+
+def without_callables(design: Design) -> Design:
+    """`Hindsight`'s run in the caller, on the whole batch, so no actor has to import them."""
+    view = descriptions.view_from_json(descriptions.view_to_json(design.view))
+    return dataclasses.replace(design, view=view)
+
+
+def check_nodes(needs: dict[int, tuple[str, int, int]]) -> None:
+    """Pages are taken as they fill, so shards that share a node each think that they fit."""
+    for node, _, available in needs.values():
+        together = {shard: nbytes for shard, (own, nbytes, _) in needs.items() if own == node}
+        if (nbytes := sum(together.values())) > available:
+            raise MemoryError(
+                f"shards {list(together)} share a node and need {format_bytes(nbytes)}, but only "
+                f"{format_bytes(available)} of memory is available there. Use more nodes, "
+                "compress=, or a smaller capacity"
+            )
+
+
+def checked_priorities(
+    design: Design, given: Any, shape: arguments.Shape, name: str, max_extent: int = 0
+) -> np.ndarray:
+    priorities = arguments.flat_priorities(given, shape, name, max_extent)
+    largest = sys.float_info.max
+    if isinstance(design.selector, Prioritized):
+        largest = design.selector._largest_priority()
+    if not (sound := (priorities >= 0.0) & (priorities <= largest)).all():
+        position = int(sound.argmin())
+        _refuse_priority(name, float(priorities[position]), position, largest)
+    return priorities
+
+
+def checked_ids(ids: Any) -> tuple[np.ndarray, arguments.Shape, str | None]:
+    """Flat int64 ids, their shape, and their dtype if large ids would have wrapped in it."""
+    given = as_array(ids, "ids")
+    is_narrow = given.size and given.itemsize < 8
+    return *arguments.flat_ids(given, None), str(given.dtype) if is_narrow else None
+
+
+def checked_steps(
+    design: Design, schema: Schema, values: Any, stream: Any, priority: Any, has_time_axis: bool
+) -> tuple[list[np.ndarray], np.ndarray, np.ndarray | None]:
+    """The leaves, streams and priorities. The arrays have an axis for time, and one for streams."""
+    streams, leading = arguments.chosen_streams(stream, design.streams)
+    given, axes = schema.flatten(values), (1, len(streams))
+    if has_time_axis:
+        label = schema.leaves[0].label
+        if not (shape := as_array(given[0], label).shape):
+            raise ValueError(f"{label}: expected a time axis in front, got shape ()")
+        leading, axes = (shape[0], *leading), (shape[0], len(streams))
+    leaves = [
+        conformed(leaf, value, leading).reshape(axes + leaf.field.shape)
+        for leaf, value in zip(schema.leaves, given, strict=True)
+    ]
+    if priority is None:
+        return leaves, streams, None
+    return leaves, streams, checked_priorities(design, priority, leading, "priority").reshape(axes)

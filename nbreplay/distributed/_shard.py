@@ -1,0 +1,156 @@
+"""The actor that holds some of the streams, in a `ReplayBuffer` of its own.
+
+Ray's arrays are read-only and may be unaligned, so those that a kernel indexes are copied.
+"""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbreplay._buffer.intake import Arrivals
+from nbreplay._buffer.replay_buffer import ReplayBuffer
+from nbreplay._storage.memory import available_memory
+from nbreplay._views.base import View
+from nbreplay.distributed import _actors, _folder
+from nbreplay.distributed._draws import Summary
+from nbreplay.distributed._layout import Block
+from nbreplay.kernels import _floors, _items, _tree
+from nbreplay.kernels._engine import ID_TARGET, WEIGHT_TARGET, Outgoing
+from nbreplay.kernels._jit import kernel
+from nbreplay.kernels._pinned import Pinned
+
+_find_leaves, _total_mass = kernel(_tree.find_leaves), kernel(_tree.total_mass)
+_ranks_to_slots, _smallest_mass = kernel(_items.ranks_to_slots), kernel(_floors.smallest_mass)
+
+
+class Delivery(NamedTuple):
+    """Checked steps for one shard. Each array has an axis for time, then one for `streams`."""
+
+    leaves: list[np.ndarray]
+    streams: np.ndarray  # As the shard numbers them.
+    priorities: np.ndarray | None
+
+
+class Drawn(NamedTuple):
+    """One shard's part of a batch."""
+
+    leaves: list[np.ndarray]  # All but the weights.
+    masses: np.ndarray | None
+    revised: np.ndarray | None  # Which items `Hindsight` gave a new goal.
+
+
+class Report(NamedTuple):
+    """The answer to a call that may have changed the summary."""
+
+    result: int
+    summary: Summary
+
+
+class Shard:
+    def create(self, block: Block, rows: int, buffer_args: dict[str, Any]) -> tuple[str, int, int]:
+        """Returns its node, the bytes that it will take, and those that the node has."""
+        self._hold(block, ReplayBuffer(rows * block.size, streams=block.size, **buffer_args))
+        return _actors.node_id(), self._buffer.nbytes, available_memory()
+
+    def load(self, block: Block, folder: Path, view: View) -> None:
+        _folder.check_visible(folder)
+        self._hold(block, ReplayBuffer.load(folder, view=view))
+
+    def _hold(self, block: Block, buffer: ReplayBuffer) -> None:
+        self._block, self._buffer, self._engine = block, buffer, buffer._known()
+        state = self._engine.core.selector
+        self._masses = getattr(state, "by_item", state)  # Empty with `Uniform`.
+        self._last_drawn = np.empty(0, np.int64), np.empty(0)
+
+    def save(self, folder: Path, earlier: Path | None) -> None:
+        _folder.check_visible(folder)
+        if earlier is not None:
+            _folder.link_files(earlier, folder)
+        self._buffer.save(folder)
+
+    def report(self, result: int = 0) -> Report:
+        summary = Summary(self._engine.written, self._engine.size())
+        if masses := self._masses:
+            summary = summary._replace(
+                total_mass=float(_total_mass(masses.tree)),
+                least_mass=float(_smallest_mass(masses.floors, masses.tree)),
+                initial_mass=float(masses.progress["initial_mass"][0]),
+            )
+        return Report(result, summary)
+
+    def _arrivals(self, steps: Delivery) -> Arrivals:
+        leading = steps.leaves[0].shape[:2]
+        leaves = [np.require(leaf, requirements=["C", "A"]) for leaf in steps.leaves]
+        return Arrivals(leaves, leading, steps.streams.copy(), steps.priorities)
+
+    def _renumbered(self, refusal: ValueError) -> ValueError:
+        def whole_number(own: re.Match[str]) -> str:
+            return str(self._block.first + int(own[0]))
+
+        return ValueError(re.sub(r"(?<=\(stream )\d+", whole_number, str(refusal)))
+
+    def check(self, steps: Delivery) -> None:
+        """Raises what `store` would."""
+        self._engine._check_write()
+        try:
+            self._engine.rows_for(self._arrivals(steps))
+        except ValueError as refusal:
+            raise self._renumbered(refusal) from None
+
+    def store(self, steps: Delivery, initial_mass: float) -> Report:
+        """Reports the notices. `initial_mass` is the largest that any shard has."""
+        if self._masses:
+            own = self._masses.progress["initial_mass"]
+            own[0] = max(own[0], initial_mass)
+        try:
+            return self.report(self._engine.store(self._arrivals(steps)))
+        except ValueError as refusal:
+            raise self._renumbered(refusal) from None
+
+    def end_episodes(self, streams: np.ndarray) -> Report:
+        self._engine.end_episodes(streams.copy())
+        return self.report()
+
+    def update_priorities(self, ids: np.ndarray, priorities: np.ndarray) -> Report:
+        own_ids = self._block.own_ids(ids)
+        return self.report(self._engine.update_priorities(own_ids, priorities.flatten()))
+
+    def ids(self) -> np.ndarray:
+        return self._block.whole_ids(self._engine.ids())
+
+    def probabilities(self, ids: np.ndarray, share: float) -> np.ndarray:
+        return share * self._engine.probabilities(self._block.own_ids(ids))
+
+    def draw(
+        self, points: np.ndarray, by_mass: bool, n_step: int, gamma: float, seed: int | None
+    ) -> Drawn:
+        """`seed` is given if the view revises what it has gathered."""
+        engine, run, count = self._engine, self._engine._run, len(points)
+        slots = np.empty(count, np.int64) if by_mass else points.astype(np.int64)
+        if by_mass:
+            _find_leaves(self._masses.tree, points.copy(), slots)
+        else:
+            _ranks_to_slots(engine.core.items, slots)
+        masses = self._masses.tree[_tree.LEAVES + slots] if by_mass else np.zeros(count)
+        # The count varies from call to call, and the pool keeps only a few shapes.
+        room = engine._pool.take((1 << (count - 1).bit_length(),))
+        batch = Pinned(Outgoing(room.pinned.arrays.targets, slots, masses))
+        leaves = [leaf[:count] for leaf in engine.items.flatten(room.hand_out())]
+        run.gather(engine._viewing, batch, 0, count, n_step, gamma)
+        revised = None
+        if seed is not None:
+            engine.core.rng[0], revised = seed, np.empty(count, np.bool_)
+            run.revise(engine._viewing, batch, revised)
+        run.accept(engine._selecting, batch)
+        self._last_drawn = slots, masses
+        leaves[ID_TARGET] = self._block.whole_ids(leaves[ID_TARGET])
+        return Drawn(leaves[:WEIGHT_TARGET], masses if by_mass else None, revised)
+
+    def restore_masses(self) -> Report:
+        """Undoes the last draw's `zero_on_sample`, in a view whose masses are its items' own."""
+        slots, masses = self._last_drawn
+        self._masses.tree[_tree.LEAVES + slots] = masses
+        self._engine._run.restore_selector(self._engine._selecting)
+        return self.report()

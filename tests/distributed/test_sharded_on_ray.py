@@ -1,0 +1,351 @@
+"""Every test that needs Ray. They share a module so that it starts once, and ends with them."""
+
+import math
+import os
+import pickle
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sharded_buffers import (
+    FIXTURE,
+    X,
+    assert_same_draws,
+    assert_same_items,
+    drive,
+    pair_of,
+    stored,
+)
+
+import nbreplay as nr
+from asv_bench.local_ray import local_ray
+from helpers import assert_frequencies, assert_same, exact, transition
+from nbreplay._storage.memory import available_memory
+from nbreplay.distributed import DeadShardError, ShardedReplayBuffer, _actors
+from nbreplay.distributed._coordinator import Coordinator
+from nbreplay.distributed._shard import Shard
+
+SPAWN, KILL = _actors.spawn, _actors.kill
+
+
+@pytest.fixture(scope="module")
+def ray():
+    with local_ray() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def standing_actors(ray):
+    return SPAWN(Coordinator), [SPAWN(Shard) for _ in range(3)]
+
+
+@pytest.fixture(autouse=True)
+def _reuse_actors(standing_actors, monkeypatch):
+    """A process takes a second to start, so each new buffer takes over those of the last."""
+    coordinator, shards = standing_actors
+    unused = []
+
+    def spawn(kind):
+        if kind is Shard:
+            return unused.pop(0)
+        unused[:] = shards
+        return coordinator
+
+    monkeypatch.setattr(_actors, "spawn", spawn)
+    monkeypatch.setattr(_actors, "kill", lambda _: None)
+
+
+@pytest.fixture
+def _own_actors(_reuse_actors, monkeypatch):
+    monkeypatch.setattr(_actors, "spawn", SPAWN)
+    monkeypatch.setattr(_actors, "kill", KILL)
+
+
+STACKS = nr.Transitions(2, frame_stack=3, stacked=True, autoreset="next_step")
+WINDOWS = nr.Sequences(3, episode_end=("terminated", "truncated"))
+
+
+@pytest.mark.filterwarnings("ignore:most steps")
+@pytest.mark.parametrize(
+    ("view", "selector"),
+    [
+        (nr.Steps(), nr.Uniform()),
+        (nr.Steps(), nr.Prioritized()),
+        (nr.Steps(), exact(normalize="buffer", stratified=False)),
+        (nr.Steps(), exact(initial=math.inf, normalize=None, zero_on_sample=True)),
+        (nr.Steps(), exact(initial=0, zero_on_sample=True)),
+        (STACKS, nr.Prioritized(normalize=None)),
+        (nr.Transitions(2, length=2, autoreset="same_step"), nr.Prioritized(normalize="buffer")),
+        (WINDOWS, nr.Prioritized(maxfrac=0.9)),
+        (WINDOWS, exact(initial=math.inf, zero_on_sample=True)),
+    ],
+)
+def test_it_does_what_one_big_buffer_does(view, selector):
+    drive(view, selector)
+
+
+@pytest.mark.parametrize(
+    "selector", [nr.Uniform(), exact(), exact(stratified=False), exact(initial=math.inf)]
+)
+@pytest.mark.parametrize("scale", [1, 0])
+def test_frequencies_over_unequal_shards(selector, scale):
+    both = sharded, whole = pair_of(200, streams=4, selector=selector)
+    for buffer in both:  # Shard 0 is small and heavy, 1 is empty, and 2 is large and light.
+        buffer.extend(x=[0, 0], stream=0, priority=scale * np.array([50, 0]))
+        buffer.extend(x=[0] * 40, stream=3, priority=scale * np.linspace(0.1, 2, 40))
+        if getattr(selector, "initial", None) == math.inf:
+            buffer.add(x=[0, 0, 0], stream=[0, 2, 3])
+    chances = np.zeros(200)
+    chances[whole.ids()] = whole.probabilities(whole.ids())
+    ids = sharded.sample((10_000, 4))["id"]
+    assert_frequencies(ids, chances)
+    assert_frequencies(ids[:, 0], chances)  # Strata come in random order.
+
+
+def test_a_batch_is_the_callers_own():
+    fields = {"obs": {"a": nr.Field(4000), "b": (nr.Field(0), nr.Field((), "bfloat16"))}}
+    both = sharded, _ = pair_of(50, fields)
+    obs = {"a": np.random.default_rng(0).random((8, 5, 4000)), "b": (np.ones((8, 5, 0)),) * 2}
+    obs["b"] = obs["b"][0], obs["a"][..., 0]
+    for buffer in both:
+        buffer.extend(obs=obs)  # Large enough for the object store.
+    batch = assert_same_draws(*both, (2, 32))
+    kept = batch["obs"]["a"].copy()
+    assert all(array.flags.carray for array in (batch["obs"]["a"], batch["id"], batch["weight"]))
+    for shape in [(2, 32)] * 6 + [(), 1]:
+        assert_same_draws(*both, shape)
+    assert_same(batch["obs"]["a"], kept)
+    assert sharded.sample((2, 32), out=batch) is batch
+    assert_same(batch, both[1].sample((2, 32)))
+
+
+def test_a_refused_call_is_refused_alike_and_changes_no_shard():
+    view = nr.Transitions(frame_stack=2, stacked=True, autoreset="disabled")
+    fields = {"obs": nr.Field(2, np.uint8), "action": nr.Field((), np.int64)}
+    both = pair_of(40, fields, view=view, selector=exact())
+    step = {key: np.stack([value] * 5) for key, value in transition([0, 1], [1, 2]).items()}
+    unshifted = step | {"next_obs": [[1, 2]] * 4 + [[7, 7]]}
+    calls = [
+        lambda buffer: buffer.add(unshifted, priority=[9] * 5),
+        lambda buffer: buffer.add(transition([0, 1], [7, 7]), stream=4),
+        lambda buffer: buffer.add(step, priority=[9, 9, 9, 9, -1]),
+        lambda buffer: buffer.add(step | {"obs": [[0, 1]] * 4 + [[0, 300]]}),
+        lambda buffer: buffer.add(step, stream=[0, 5]),
+        lambda buffer: buffer.add(step, unknown=1),
+        lambda buffer: buffer.extend(step),
+        lambda buffer: buffer.update_priorities([5, 9], [9, math.nan]),
+        lambda buffer: buffer.update_priorities([5, 999], [9, 9]),
+        lambda buffer: buffer.update_priorities([5, -1], [9, 9]),
+        lambda buffer: buffer.update_priorities([5.0], [9]),
+        lambda buffer: buffer.update_priorities([5, 9], [9]),
+        lambda buffer: buffer.probabilities([999]),
+        lambda buffer: buffer.sample(0),
+        lambda buffer: buffer.sample(4, n_step=2),
+        lambda buffer: buffer.sample(4, out={}),
+    ]
+
+    def assert_refused_alike(call):
+        with pytest.raises((ValueError, TypeError, KeyError)) as expected:
+            call(both[1])
+        kind = next(k for k in expected.type.mro() if not k.__name__.startswith("Refused"))
+        with pytest.raises(kind) as got:
+            call(both[0])
+        assert str(got.value) == str(expected.value)
+        assert_same_items(*both)
+
+    assert_refused_alike(lambda buffer: buffer.sample(1, timeout=0.01))
+    for call in calls:
+        for buffer in both:
+            buffer.end_episode()
+            buffer.add(step)
+        assert_refused_alike(call)
+        assert_same_draws(*both)
+
+
+def test_calls_for_nothing_do_nothing_and_too_many_steps_warn():
+    buffer, _ = pair_of(10)
+    buffer.add(x=[], stream=[])
+    buffer.extend(x=np.zeros((0, 5)))
+    assert (buffer.update_priorities([], []), len(buffer.probabilities([]))) == (0, 0)
+    with pytest.warns(UserWarning, match="only the newest") as caught:
+        buffer.extend(x=np.zeros((3, 5)))
+    assert [warning.filename for warning in caught] == [__file__]
+    assert buffer.update_priorities(np.arange(15, dtype=np.int32), np.ones(15)) == 10
+
+
+def test_int32_ids_are_refused_once_the_whole_buffers_have_outgrown_them(ray):
+    def skip_ahead(shard):
+        queues = shard._engine.core.items.queues
+        shard._engine.written[:] = queues["oldest"] = queues["settled"] = 2**29
+
+    buffer, _ = pair_of(10)
+    ray.get(buffer._shards[0].__ray_call__.remote(skip_ahead))
+    buffer.add(x=range(5))
+    assert buffer.ids().tolist() == [1, 2, 3, 4, 5 * 2**29]
+    with pytest.raises(ValueError, match="expected int64"):
+        buffer.update_priorities(np.int32([1]), [1])
+
+
+def test_shards_that_only_fit_alone_are_refused():
+    with pytest.raises(MemoryError, match="share a node"):
+        pair_of(available_memory() * 3 // 2 >> 20, {"x": nr.Field(1 << 20, np.uint8)}, streams=3)
+
+
+def test_hindsight_relabels_and_a_failing_callable_changes_nothing(tmp_path):
+    failures = []
+
+    def reward(achieved, desired, info):
+        if failures:
+            raise failures.pop()
+        return desired - achieved
+
+    def goals(achieved):
+        return {"achieved_goal": achieved, "desired_goal": np.full_like(achieved, -1)}
+
+    view = nr.Hindsight(reward, ratio=0.5)
+    fields = {"obs": dict.fromkeys(goals(np.ones(1)), nr.Field()), "action": nr.Field()}
+    buffer, _ = pair_of(100, fields, view=view, selector=exact(zero_on_sample=True))
+    at, zeros = np.arange(10.0)[:, None] + 100 * np.arange(5), np.zeros((10, 5))
+    buffer.extend(transition(goals(at), goals(at + 1), zeros, zeros, zeros, action=zeros))
+    buffer.save(tmp_path)
+    failures.append(ZeroDivisionError())
+    with pytest.raises(ZeroDivisionError):
+        buffer.sample(8)
+    assert buffer.probabilities(buffer.ids()) == pytest.approx([0.02] * 50)
+    batch = buffer.sample((20, 100))
+    achieved, desired = batch["next_obs"].values()
+    assert_frequencies(desired >= 0, [0.5, 0.5])
+    assert (batch["reward"] == np.where(desired < 0, 0, desired - achieved)).all()
+    assert set(batch["reward"].ravel().tolist()) == set(range(10))
+    with pytest.raises(ValueError, match="pass its Hindsight view again"):
+        ShardedReplayBuffer.load(tmp_path)
+    assert_same(ShardedReplayBuffer.load(tmp_path, view=view).sample((20, 100)), batch)
+
+
+def test_tasks_share_one_buffer_and_one_random_state(ray):
+    buffer, whole = pair_of(5000)
+    for each in buffer, whole:
+        each.extend(x=np.zeros((1000, 5)))
+    draw = ray.remote(lambda handle: handle.sample(8)["id"].tolist())
+    drawn = ray.get([draw.remote(buffer) for _ in range(4)])
+    assert sorted(drawn) == sorted(whole.sample((4, 8))["id"].tolist())
+
+
+def test_a_batch_is_of_one_moment_while_others_write(threads):
+    """All the mass jumps from shard to shard, so a stale total would draw an item that has none."""
+    buffer, _ = pair_of(6, streams=3, selector=exact(normalize=None))
+    waiting = threads.submit(buffer.sample, 1, timeout=None)
+    buffer.add(x=[0, 1, 2], priority=[1, 0, 0])
+    assert waiting.result()["x"] == 0
+
+    def move_the_mass(first):
+        for turn in range(first, first + 60):
+            buffer.update_priorities([0, 1, 2], np.eye(3)[turn % 3] * (1 + turn))
+
+    def sample():
+        return [buffer.sample(6, beta=1) for _ in range(60)]
+
+    jobs = [threads.submit(move_the_mass, 0), threads.submit(move_the_mass, 1)]
+    for job in [threads.submit(sample), threads.submit(sample), *jobs]:
+        for batch in job.result() or ():
+            assert len(set(batch["x"])) == 1
+            assert batch["weight"] == pytest.approx(np.full(6, 1 / 3))
+
+
+def test_the_first_format_loads_and_goes_on():
+    both = ShardedReplayBuffer.load(FIXTURE), stored(nr.ReplayBuffer)
+    for buffer in both:
+        buffer.add(x=5, stream=0)  # It gets the largest priority, which the other shard was given.
+    assert_same_items(*both)
+    assert_same_draws(*both)
+
+
+def test_saving_again_writes_only_what_changed(tmp_path):
+    frames = np.random.default_rng(0).integers(0, 256, (500, 2, 4096), np.uint8)
+    both = pair_of(1200, {"x": nr.Field(4096, np.uint8)}, 2, streams=2, compress="x")
+    for buffer in both:
+        buffer.extend(x=frames)
+    both[0].save(tmp_path)
+    earlier = {(path.name, path.stat().st_ino) for path in tmp_path.glob("*/*")}
+    for buffer in both:
+        buffer.add(x=frames[0])
+    both[0].save(tmp_path)
+    new = [p for p in tmp_path.glob("*/*") if (p.name, p.stat().st_ino) not in earlier]
+    assert sum(path.stat().st_size for path in new) < frames.nbytes / 10
+    assert_same_draws(ShardedReplayBuffer.load(tmp_path), both[1])
+
+
+def test_a_damaged_shard_names_its_file(tmp_path):
+    saved = shutil.copytree(FIXTURE, tmp_path / "saved")
+    path = min(saved.glob("*shard-1/*.data"))
+    path.write_bytes(path.read_bytes()[::-1])
+    with pytest.raises(nr.CheckpointError, match=re.escape(str(path))):
+        ShardedReplayBuffer.load(saved)
+
+
+@pytest.mark.usefixtures("_own_actors")
+def test_a_dead_shard_is_named_and_load_brings_all_back(ray, tmp_path):
+    both = buffer, whole = pair_of(8, shards=2, streams=2, selector=exact())
+    for each in both:
+        each.add(x=[1, 2], priority=[1, 0])  # No draw falls on the shard that dies.
+    buffer.save(tmp_path)
+    buffer.add(x=3, stream=0)
+
+    def die_in_a_save(shard):
+        shard._buffer.save = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+
+    ray.get(buffer._shards[1].__ray_call__.remote(die_in_a_save))
+    for call in (
+        lambda: buffer.save(tmp_path),
+        lambda: buffer.sample(4, timeout=None),
+        lambda: len(buffer),
+        lambda: buffer.add(x=[1, 2]),
+        lambda: buffer.update_priorities([1], [1]),
+        lambda: buffer.probabilities([0]),
+    ):
+        with pytest.raises(DeadShardError, match=r"^shard 1 "):
+            call()
+    other_handle = pickle.loads(pickle.dumps(buffer))
+    buffer.close()
+    for handle in buffer, other_handle:
+        with pytest.raises(ValueError, match="closed"):
+            handle.sample(1)
+    with ShardedReplayBuffer.load(tmp_path) as loaded:
+        assert_same_items(loaded, whole)
+        assert_same_draws(loaded, whole)
+        with pytest.raises(ray.exceptions.RayActorError):
+            ray.get(loaded._coordinator.__ray_call__.remote(lambda _: os._exit(1)))
+        with pytest.raises(DeadShardError, match=r"^the coordinator "):
+            loaded.sample(1)
+
+
+def test_nothing_runs_where_ray_has_not_been_started():
+    program = """
+import pickle, sys, nbreplay as nr, nbreplay.distributed as d
+assert "ray" not in sys.modules
+make = lambda: d.ShardedReplayBuffer(8, {"x": nr.Field()}, shards=1, streams=1)
+load = lambda: d.ShardedReplayBuffer.load(sys.argv[1])
+for call in make, load, lambda: pickle.load(sys.stdin.buffer):
+    try:
+        call()
+    except RuntimeError as error:
+        print(error)
+assert not sys.modules["ray"].is_initialized()
+"""
+    handle = pickle.dumps(ShardedReplayBuffer(8, X, shards=1, streams=1))
+    printed = subprocess.check_output([sys.executable, "-c", program, FIXTURE], input=handle)
+    assert printed.count(b"needs a running Ray") == 3
+
+
+@pytest.mark.usefixtures("_own_actors")
+def test_the_code_of_the_page_runs(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "distributed.md").read_text("utf-8")
+    (code,) = re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    monkeypatch.chdir(tmp_path)
+    exec(code, {"__name__": "__main__"})
+    assert (tmp_path / "run" / "replay" / "manifest.json").exists()

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import nbreplay as nr
-from nbreplay import distributions
+from nbreplay import distributed, distributions
 from nbreplay.compat import dqn, dreamer, sumtree
 from nbreplay.integrations import minari
 
@@ -36,9 +36,18 @@ def test_links_lead_somewhere(page):
 def test_every_public_name_is_documented():
     code = " ".join(re.findall(r"`([^`\n]+)`", "\n".join(PAGES.values())))
     names = {*nr.__all__, *nr.kernels.__all__, *dir(nr.ReplayBuffer)}
-    for module in (distributions, distributions.kernels, dqn, dreamer, sumtree, minari):
+    for module in (
+        distributions,
+        distributions.kernels,
+        dqn,
+        dreamer,
+        sumtree,
+        minari,
+        distributed,
+    ):
         names |= set(module.__all__)
     names |= {*dir(distributions.ProbaDist), *dir(dqn.ReplayMemory), *dir(sumtree.SumTree)}
+    names |= set(dir(distributed.ShardedReplayBuffer))
     kinds = filter(dataclasses.is_dataclass, vars(nr).values())
     names |= {field.name for kind in kinds for field in dataclasses.fields(kind)}
     assert {name for name in names if name[0] != "_"} <= set(re.findall(r"\w+", code))

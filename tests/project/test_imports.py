@@ -15,7 +15,7 @@ LAYERS = [
     {"_checkpoint"},
     {"_buffer", "_torch"},
     {"__init__"},
-    {"compat", "distributions", "integrations"},
+    {"compat", "distributions", "integrations", "distributed"},
     {"examples"},
 ]
 
@@ -44,12 +44,18 @@ def test_a_buffer_imports_no_extra():
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not {"gymnasium", "ale_py", "torch", "jax", "ml_dtypes", "tqdm", "minari"} & set(loaded)
+    assert not {"gymnasium", "ale_py", "torch", "jax", "ml_dtypes", "tqdm", "minari", "ray"} & set(
+        loaded
+    )
 
 
 def test_only_the_documented_names_are_public():
     for module in (nbreplay, nbreplay.kernels):
         public = {name for name in vars(module) if not name.startswith("_")}
-        assert public - {"examples", "compat", "distributions", "integrations"} == set(
-            module.__all__
-        )
+        assert public - {
+            "examples",
+            "compat",
+            "distributions",
+            "integrations",
+            "distributed",
+        } == set(module.__all__)

@@ -1,0 +1,1 @@
+"""Hands batches from one thread to another: `StagingArea` and `prefetch`."""

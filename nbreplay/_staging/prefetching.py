@@ -1,0 +1,131 @@
+"""An iterator of batches that a thread samples ahead."""
+
+import time
+import weakref
+from typing import Any, Self
+
+from nbreplay._buffer.arguments import batch_shape
+from nbreplay._errors import EmptyBufferError
+from nbreplay._schema import options
+from nbreplay._staging.bell import seconds_of
+from nbreplay._staging.devices import Destination, destination_for
+from nbreplay._staging.feeder import Feeder, Order
+
+_MAX_DEPTH = 1024
+_CLOSE_SECONDS = 2.0
+
+
+class Prefetcher:
+    """What `prefetch` returns. Its thread stops when it is closed or dropped."""
+
+    def __init__(self, order: Order, depth: int, destination: Destination) -> None:
+        self._order: Order | None = order
+        self._feeder, self._receive = Feeder(order, depth, destination), destination.receive
+        weakref.finalize(self, self._feeder.stop)
+        self._feeder.start()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        feeder = self._feeder
+        parcel = self._ready()
+        if parcel is None:
+            parcel = self._awaited()
+        feeder.demand.ring()
+        return self._receive(parcel)[0]
+
+    def _ready(self) -> Any:
+        feeder = self._feeder
+        if feeder.is_stopped:
+            feeder.news.ring()  # For the next consumer that waits.
+            raise StopIteration
+        try:
+            return feeder.parcels.popleft() if feeder.parcels else None
+        except IndexError:  # Another consumer was quicker.
+            return None
+
+    def _awaited(self) -> Any:
+        feeder, asked = self._feeder, time.monotonic()
+        feeder.demand.ring()
+        while True:
+            # Read first, so that no batch which came before them is passed over.
+            has_ended, shortage = feeder.has_ended, feeder.shortage
+            if (parcel := self._ready()) is not None:
+                return parcel
+            if has_ended:
+                self._end()
+            # Only a try made since the consumer asked shows that there is nothing for it.
+            elif shortage and shortage.started >= asked:
+                if shortage.timeout == 0:
+                    raise EmptyBufferError(shortage.message)
+                if shortage.ended >= asked + shortage.timeout:
+                    raise EmptyBufferError(
+                        f"no batch came in {shortage.timeout:g} s. The last try: {shortage.message}"
+                    )
+            if feeder.is_forked():
+                raise RuntimeError("a fork does not copy prefetch's thread: call prefetch again")
+            feeder.news.wait()
+
+    def _end(self) -> None:
+        """Raises what ended the thread, unless another consumer has."""
+        self.close()
+        try:
+            failure = self._feeder.failures.pop()
+        except IndexError:
+            raise StopIteration from None
+        try:
+            if isinstance(failure, StopIteration):  # A `for` loop would take it for the end.
+                raise RuntimeError(
+                    "prefetch: sample or a callable raised StopIteration"
+                ) from failure
+            raise failure
+        finally:
+            del failure  # Else a cycle would hold the buffer until the next collection.
+
+    def close(self) -> None:
+        """Stops the thread, and drops the batches that it had prepared."""
+        was_stopped = self._feeder.is_stopped
+        self._feeder.stop()
+        self._order = None
+        if not was_stopped:
+            # With a limit, as a user's callable may never return, or may need this thread's lock.
+            self._feeder.join(time.monotonic() + _CLOSE_SECONDS)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def prefetch(
+    buffer: Any,
+    batch_size: int | tuple[int, ...],
+    *,
+    depth: int = 2,
+    device: Any = None,
+    **sample_args: Any,
+) -> Prefetcher:
+    """An iterator and context manager of batches, which a thread samples while the learner works.
+
+    Args:
+        buffer: A `ReplayBuffer`, or anything else with such a `sample`.
+        depth: The most batches that are drawn ahead.
+        device: `"cpu"` or a CUDA device, to get torch tensors there in place of numpy arrays.
+        sample_args: For `sample`. A callable is called once for each batch, on the thread.
+            `timeout` is how long `next` waits for items before `EmptyBufferError`, which alone
+            among errors does not end the iteration.
+    """
+    if not callable(sample := getattr(buffer, "sample", None)):
+        raise TypeError(f"buffer: expected an object with sample(), got {type(buffer).__name__}")
+    batch_shape(batch_size)
+    depth = options.whole("depth", depth, 1, _MAX_DEPTH)
+    if not callable(timeout := sample_args.get("timeout")):
+        seconds_of(timeout)
+    if (out := sample_args.get("out")) is not None and not callable(out):
+        raise ValueError("out: prefetch would overwrite this batch while the learner reads it")
+    return Prefetcher(Order(sample, batch_size, sample_args), depth, destination_for(device, None))
+
+
+prefetch.__module__ = "nbreplay"

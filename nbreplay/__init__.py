@@ -11,6 +11,8 @@ from nbreplay._selectors.ordered import Fifo, Newest
 from nbreplay._selectors.prioritized import Prioritized
 from nbreplay._selectors.recency import Recency
 from nbreplay._selectors.uniform import Uniform
+from nbreplay._staging.area import StagingArea
+from nbreplay._staging.prefetching import prefetch
 from nbreplay._storage.disk import Disk
 from nbreplay._storage.memory import Memory
 from nbreplay._storage.shared import Shared
@@ -39,9 +41,11 @@ __all__ = [
     "SamplesPerInsert",
     "Sequences",
     "Shared",
+    "StagingArea",
     "Steps",
     "Transitions",
     "Uniform",
     "kernels",
+    "prefetch",
     "to_torch",
 ]

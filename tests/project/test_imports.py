@@ -14,6 +14,7 @@ LAYERS = [
     {"_selectors", "_views"},
     {"_checkpoint"},
     {"_buffer", "_torch"},
+    {"_staging"},
     {"__init__"},
     {"compat", "distributions", "integrations", "distributed"},
     {"examples"},

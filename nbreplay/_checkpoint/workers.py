@@ -57,13 +57,19 @@ def share_out(
                 yield job
                 after_each()
 
-    def run(after_each: Callable[[], None] = lambda: None) -> None:
+    def run(after_each: Callable[[], None]) -> None:
         try:
             work(own_jobs(after_each))
         except BaseException as failure:
             failures.append(failure)
 
-    helpers = [threading.Thread(target=run) for _ in range(threads - 1)]
+    def help_out(ended: threading.Event) -> None:
+        run(lambda: None)
+        ended.set()
+
+    # Python 3.11 takes a thread for dead if Ctrl-C cuts its `join`, so each says when it has ended.
+    ends = [threading.Event() for _ in range(threads - 1)]
+    helpers = [threading.Thread(target=help_out, args=(ended,)) for ended in ends]
     try:
         between_jobs()
         with contextlib.suppress(RuntimeError):  # Then this thread does their share.
@@ -73,10 +79,10 @@ def share_out(
     except BaseException as failure:
         failures.append(failure)
     # Even after an interrupt, no helper may go on writing once the caller starts to clean up.
-    for helper in helpers:
-        while helper.is_alive():
+    for helper, ended in zip(helpers, ends, strict=True):
+        while helper.ident is not None and not ended.is_set():
             try:
-                helper.join(_POLL_SECONDS)
+                ended.wait(_POLL_SECONDS)
                 if not failures:
                     between_jobs()
             except BaseException as failure:

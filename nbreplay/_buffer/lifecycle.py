@@ -46,7 +46,10 @@ class Lifecycle:
         self._lock: Any = threading.RLock()
         self._arrived: Any = threading.Condition(self._lock)
         self._waiting, self._limited = 0, design.limiter is not None
-        self._wanted: Any = [0, 0]  # The draws of the last sample that had to wait, and a batch's.
+        self._wanted: Any = [
+            0,
+            0,
+        ]  # The draws of the largest sample that lacks items, and a batch's.
         self._closed = False
         self._last_counts = dict.fromkeys(_COUNTED, 0)
         try:

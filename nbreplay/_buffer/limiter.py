@@ -42,5 +42,5 @@ class SamplesPerInsert:
         if self.ratio > 1 and not best_supply[1]:
             raise ValueError(
                 f"limiter: expected a ratio of at most 1, as a queue gives each item once, got "
-                f"{self.ratio:g}. Adding and sampling would wait for each other"
+                f"{self.ratio:g}"
             )

@@ -101,8 +101,8 @@ class ReplayBuffer(Waiting):
         if timeout is not None:
             timeout = options.real("timeout", timeout, math.inf)
         with self._lock:
-            if self._limited:
-                self._wait_to_add(timeout)
+            if self._limited and not self._may_add():
+                self._wait_to_add(timeout, values, stream, priority, False)
             engine = self._engine
             if engine is None:
                 notices = self._store_first(values, stream, priority, has_time_axis=False)
@@ -129,8 +129,8 @@ class ReplayBuffer(Waiting):
         if timeout is not None:
             timeout = options.real("timeout", timeout, math.inf)
         with self._lock:
-            if self._limited:
-                self._wait_to_add(timeout)
+            if self._limited and not self._may_add():
+                self._wait_to_add(timeout, values, stream, priority, True)
             engine = self._engine
             if engine is None:
                 notices = self._store_first(values, stream, priority, has_time_axis=True)

@@ -52,7 +52,7 @@ class SharedEngine(Engine):
         self._notes: _Notes = arena.allocate(
             _Notes(
                 noted=zeros(sum(array.itemsize for array in cursors), np.uint8),
-                stream=zeros(1, np.int64),
+                stream=zeros(2, np.int64),
                 update_count=zeros(1, np.int64),
                 update_ids=zeros(_UPDATE_ITEMS, np.int64),
                 update_lengths=zeros(len(schema.leaves), np.int64),
@@ -64,6 +64,7 @@ class SharedEngine(Engine):
         sources = np.array([(address_of(a), a.strides[0], a.itemsize) for a in cursors], SOURCE)
         journaled = JournaledCore(*core, Journal(sources, self._notes.noted, self._notes.stream))
         self._pinned, self._run = Pinned(journaled), entry_points(journaled)
+        self._is_mending = False
 
     def _cursors(self) -> list[np.ndarray]:
         """Those that undoing a step sets back, each with an entry for every stream."""
@@ -74,8 +75,8 @@ class SharedEngine(Engine):
         return [of_all, *Sections(self._design, self).rising_cursors()]
 
     def after_fork(self) -> None:
-        """The thread that may have been saving is not in this process."""
-        self._run = entry_points(self._pinned.arrays)
+        """The thread that may have been saving or mending is not in this process."""
+        self._run, self._is_mending = entry_points(self._pinned.arrays), False
 
     def _write_back(self, ids: np.ndarray, arrays: list[np.ndarray | None]) -> int:
         """The values go to shared memory first, so that another process can finish a torn row."""
@@ -118,13 +119,23 @@ class SharedEngine(Engine):
         view, rows, items = self._design.view, self._design.rows, self.core.items
         queue, written = items.queues[stream], int(self.written[stream])
         # The rows that the step may have overwritten cannot come back.
-        if (reached := written + view._most_step_rows()) > rows:
+        reached = written + view._most_step_rows() * int(self._notes.stream[1])
+        if reached > max(rows, written):
             queue.oldest = min(max(queue.oldest, reached - rows + view._history()), written)
         view._undo_step(self.core.view_state, stream, queue, written)
         dead = np.r_[max(written - rows, 0) : queue.oldest, queue.settled : reached]
         items.alive[stream * rows + dead % rows] = False
 
     def mend(self) -> None:
+        if self._is_mending:
+            raise ValueError("a signal handler cannot use a buffer that its thread is mending")
+        try:
+            self._is_mending = True
+            self._mend()
+        finally:
+            self._is_mending = False
+
+    def _mend(self) -> None:
         core, notes = self.core, self._notes
         if notes.stream[0]:
             self._undo_step(int(notes.stream[0]) - 1)

@@ -1,9 +1,12 @@
 """Hands a `Shared` buffer to other processes, where a pickle would give them a copy."""
 
+import functools
 import os
 import sys
 import weakref
 from typing import Any
+
+from numba.core.compiler_lock import global_compiler_lock
 
 from nbreplay._buffer.shared_engine import SharedEngine
 
@@ -26,12 +29,20 @@ def register(buffer: Any, engine: SharedEngine) -> None:
 
     ForkingPickler.register(type(buffer), _reduced)  # For queues, pipes and pools.
     _engines.add(engine)
+    _watch_forks()
+
+
+@functools.cache
+def _watch_forks() -> None:
+    """A child forked while another thread compiles would wait for ever, holding the shared lock."""
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=_after_fork,
+    )
 
 
 def _after_fork() -> None:
+    global_compiler_lock.release()
     for engine in _engines:
         engine.after_fork()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

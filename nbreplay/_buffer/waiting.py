@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from typing import Any
 
 from nbreplay._buffer.arguments import Shape, draws_in
 from nbreplay._buffer.engine import Engine
@@ -28,7 +29,7 @@ class Waiting(Lifecycle):
         return True
 
     def _has_started(self, engine: Engine) -> bool:
-        """Whether the limiter's `min_size` has been reached, if only once."""
+        """Whether the limiter's `min_size` is reached, or was at an earlier draw."""
         limiter = self._design.limiter
         return (
             limiter is None or engine.size() >= limiter.min_size or engine.drawn_and_added()[0] > 0
@@ -43,12 +44,15 @@ class Waiting(Lifecycle):
         )
 
     def _may_sample(self, shape: Shape) -> bool:
-        engine = self._engine_if_known()
-        return (
-            engine is not None
-            and not self._limiter_holds_samples(engine)
-            and engine.can_sample(shape)
-        )
+        if (engine := self._engine_if_known()) is None:
+            return False
+        if engine.can_sample(shape):
+            return not self._limiter_holds_samples(engine)
+        draws = draws_in(shape)
+        if self._limited and draws > tuple(self._wanted) and self._design.could_give(shape):
+            self._wanted[0], self._wanted[1] = draws
+            self._arrived.notify_all()
+        return False
 
     def _may_add(self) -> bool:
         engine, limiter = self._engine_if_known(), self._design.limiter
@@ -64,9 +68,6 @@ class Waiting(Lifecycle):
         if not self._may_sample(shape):
             if seconds:
                 self._design.check_worth_waiting(shape)
-            if self._limited and self._design.could_give(shape):
-                self._wanted[0], self._wanted[1] = draws_in(shape)
-                self._after_sampling()
             if not self._wait_until(lambda: self._may_sample(shape), seconds):
                 raise self._refusal(shape, f"after {seconds:g} s" if seconds else "yet")
         return self._known()
@@ -81,7 +82,9 @@ class Waiting(Lifecycle):
             f"held, {added} steps added and {drawn} items drawn"
         )
 
-    def _wait_to_add(self, seconds: float | None) -> None:
+    def _wait_to_add(self, seconds: float | None, *steps: Any) -> None:
+        """`steps` are as `Engine.arrivals` takes them. Bad ones are refused without a wait."""
+        self._known().arrivals(*steps)
         if not self._wait_until(self._may_add, math.inf if seconds is None else seconds):
             drawn, added = self._known().drawn_and_added()
             raise TimeoutError(
@@ -94,5 +97,7 @@ class Waiting(Lifecycle):
             self._arrived.notify_all()
 
     def _after_sampling(self) -> None:
-        if self._waiting and self._may_add():
+        was_wanted = self._wanted[1]
+        self._wanted[0] = self._wanted[1] = 0  # Samples that still lack items say so again.
+        if was_wanted or (self._waiting and self._may_add()):
             self._arrived.notify_all()

@@ -7,6 +7,7 @@ after its holder died is told so. Waits are on a futex, which a killed waiter ca
 import ctypes
 import errno
 import functools
+import itertools
 import operator
 import platform
 import sys
@@ -66,6 +67,9 @@ class ProcessLock:
         self._wakes = ctypes.c_void_p(address_of(memory) + _WORDS_AT + 4 * _WAKES)
         self._try_lock = functools.partial(_libc().calls.pthread_mutex_trylock, self._mutex)
         self._unlock = functools.partial(_libc().unlock, self._mutex)
+        self._marks_as_consistent = map(
+            _libc().calls.pthread_mutex_consistent, itertools.repeat(self._mutex)
+        )
         self.on_alert: Callable[[], None] = lambda: None
         if is_new:
             calls, attributes = _libc().calls, ctypes.create_string_buffer(64)
@@ -108,8 +112,11 @@ class ProcessLock:
                 self.on_alert()
         except BaseException:
             # An interrupt may have come as the lock was taken. If it was not, these do nothing.
-            if _libc().calls.pthread_mutex_consistent(self._mutex) == 0:
-                self._words[_ALERTS] |= HOLDER_DIED
+            # After a call, Python would run a second signal's handler; after a loop's step, not.
+            for status in self._marks_as_consistent:
+                if status == 0:
+                    self._words[_ALERTS] |= HOLDER_DIED
+                break
             self._unlock(None, None, None)
             raise
 
@@ -117,7 +124,7 @@ class ProcessLock:
     __exit__ = property(operator.attrgetter("_unlock"))
 
     def wait(self, seconds: float) -> None:
-        """As `threading.Condition`'s, but after an error the lock is not held."""
+        """Lets go of one level of the lock meanwhile. After an error, that is not taken again."""
         self._words[_HAS_WAITERS], wakes = 1, ctypes.c_uint32(self._words[_WAKES])
         self._unlock(None, None, None)
         _libc().futex(self._wakes, _FUTEX_WAIT, wakes, _timespec(seconds))

@@ -124,7 +124,7 @@ def add_steps(core: Core, steps: Incoming, with_priorities: bool) -> bool:
     counters, j = core.counters[0], 0
     for step in range(len(steps.plan)):
         stream, how = steps.streams[j], int(steps.plan[step])
-        begin_change(core, stream)
+        begin_change(core, stream, True)
         row = _view.write_step(
             core.view_state, core.ring, counters, stream, steps.sources, step, how
         )
@@ -142,7 +142,7 @@ def add_steps(core: Core, steps: Incoming, with_priorities: bool) -> bool:
 
 @inline
 def end_episode(core: Core, stream: int) -> None:
-    begin_change(core, stream)
+    begin_change(core, stream, False)
     _view.close_episode(core.view_state, core.ring, core.counters[0], stream)
     oldest, settled = _view.item_rows(core.view_state, core.ring, stream)
     _follow(core, stream, oldest, settled)
@@ -153,7 +153,7 @@ def end_episode(core: Core, stream: int) -> None:
 @inline
 def clear(core: Core) -> None:
     for stream in range(len(core.ring.written)):
-        begin_change(core, stream)
+        begin_change(core, stream, False)
         _view.forget_episode(core.view_state, stream)
         written = core.ring.written[stream]
         _follow(core, stream, written, written)

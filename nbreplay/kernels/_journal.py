@@ -12,7 +12,8 @@ from nbreplay.kernels._memory import bytes_at, copy_few_bytes
 class Journal(NamedTuple):
     cursors: np.ndarray  # A SOURCE for each array of them. It holds this process's addresses.
     noted: np.ndarray  # Their bytes, one after another.
-    stream: np.ndarray  # One int64: 1 more than the stream that is being changed, or 0.
+    # Two int64: 1 more than the stream that is being changed, or 0; and 1 if rows are being added.
+    stream: np.ndarray
 
 
 class JournaledCore(NamedTuple):
@@ -40,7 +41,7 @@ def keep_in_order() -> None:
 
 
 @interface
-def begin_change(core: Any, stream: int) -> None:
+def begin_change(core: Any, stream: int, adds_rows: bool) -> None:
     """The stream's rows, items or episode are about to change."""
 
 
@@ -50,12 +51,13 @@ def end_change(core: Any) -> None:
 
 
 @implements(begin_change, JournaledCore)
-def _begin_change(core: JournaledCore, stream: int) -> None:
+def _begin_change(core: JournaledCore, stream: int, adds_rows: bool) -> None:
     at = 0
     for own in core.journal.cursors:
         cursor = bytes_at(own.address + stream * own.stride, own.width)
         copy_few_bytes(core.journal.noted, at, cursor, 0, own.width)
         at += own.width
+    core.journal.stream[1] = adds_rows
     keep_in_order()
     core.journal.stream[0] = stream + 1
     keep_in_order()

@@ -6,12 +6,14 @@ import os
 import pickle
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
 import cloudpickle
 import numpy as np
 import pytest
+from numba.core.compiler_lock import global_compiler_lock
 
 import nbreplay as nr
 from helpers import column, transition
@@ -132,9 +134,23 @@ def interrupts_leave_the_lock_free(method):
     finished(child)
 
 
+def a_fork_while_a_thread_compiles(method):
+    buffer, holding = shared(), threading.Event()
+
+    def compile_for_a_while():
+        with global_compiler_lock:
+            holding.set()
+            time.sleep(0.3)
+
+    threading.Thread(target=compile_for_a_while).start()
+    holding.wait()
+    finished(started(method, write_five, buffer, 0))
+    assert len(buffer) == 5
+
+
 def segments(pid="self"):
     links = (os.path.realpath(link) for link in Path(f"/proc/{pid}/fd").iterdir())
-    return [link for link in links if link.startswith("/dev/shm/")]
+    return [link for link in links if link.startswith(("/dev/shm/", "/memfd:nbreplay-records"))]
 
 
 def own_and_die(buffer):

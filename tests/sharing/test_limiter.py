@@ -129,6 +129,31 @@ def test_a_queue_that_lacks_a_batch_lets_adds_through(threads, no_polling):
         adder.result(PATIENCE)
 
 
+def test_a_smaller_batch_does_not_hide_a_larger_ones_need(threads, no_polling):
+    with limited(1, 2, 1, selector=nr.Fifo()) as buffer:
+        large = once_asleep(threads, lambda: buffer.sample(16, timeout=PATIENCE))
+        small = once_asleep(threads, lambda: buffer.sample(2, timeout=PATIENCE))
+        buffer.extend(x=[0, 1])
+        small.result(PATIENCE)
+        for x in range(16):
+            buffer.add(x=x, timeout=PATIENCE)
+        assert large.result(PATIENCE)["x"].tolist() == list(range(16))
+
+
+def test_one_thread_that_asks_before_it_samples():
+    buffer = limited(1, 2, 1, selector=nr.Fifo())
+    for x in range(16):
+        buffer.add(x=x, timeout=0)
+        if buffer.can_sample(8):
+            buffer.sample(8)
+    assert buffer.stats()["samples"] == 16
+    buffer.extend(x=range(4))  # Nothing is wanted now, so the ratio holds again.
+    with pytest.raises(TimeoutError):
+        buffer.add(x=0, timeout=0)
+    with pytest.raises(ValueError, match="unknown 'typo'"):
+        buffer.add(typo=0)
+
+
 def test_nopython_calls_pass_and_are_counted():
     buffer = limited(1, 0, 1)
     for _ in range(4):

@@ -93,7 +93,9 @@ def test_a_killed_call_is_all_that_is_lost(views, selectors, data, seed):
             lambda buffer: batch and buffer.sample(batch),
             lambda buffer: buffer.clear(),
         ]
-        return adding() if rng.random() < 0.6 else others[rng.choice(4, p=[0.2, 0.3, 0.4, 0.1])]
+        if rng.random() < 0.6:
+            return adding(), True
+        return others[rng.choice(4, p=[0.2, 0.3, 0.4, 0.1])], False
 
     arguments = dict(
         view=view, selector=selector, streams=2, compress=("obs", "action")[: 2 * is_compressed]
@@ -104,7 +106,7 @@ def test_a_killed_call_is_all_that_is_lost(views, selectors, data, seed):
         for _ in range(8):
             for _ in range(rng.integers(rows + 1)):
                 adding()(buffer)
-            call, finished, before = some_call(), copy.copy(buffer), items_of(buffer)
+            (call, adds), finished, before = some_call(), copy.copy(buffer), items_of(buffer)
             lines = lines_run(lambda: call(finished))  # noqa: B023
             lines_run(lambda: call(buffer), rng.integers(lines // 4, lines + 1) + 1)  # noqa: B023
             buffer._lock.alerts = HOLDER_DIED
@@ -114,10 +116,21 @@ def test_a_killed_call_is_all_that_is_lost(views, selectors, data, seed):
             assert all(own in (before.get(item), after.get(item)) for item, own in mended.items())
             written = finished._engine.written
             for item in (before.keys() & after.keys()) - mended.keys():
+                assert adds
                 assert item // 2 < written[item % 2] - rows + reach or rows < reach + 2
             assert items_of(copy.copy(buffer)) == mended  # A load's checks all hold.
             if selector._has_probabilities() and mended:
                 assert buffer.probabilities(list(mended)).sum() == pytest.approx(1)
+
+
+def test_a_signal_handler_cannot_start_a_second_mend(monkeypatch):
+    buffer = nr.ReplayBuffer.from_steps({"x": [1, 2]}, storage=nr.Shared())
+    buffer._lock.alerts = HOLDER_DIED
+    with monkeypatch.context() as patch:
+        patch.setattr(buffer._engine, "restore", lambda _: len(buffer))
+        with pytest.raises(ValueError, match="is mending"):
+            len(buffer)
+    assert buffer.ids().tolist() == [0, 1]
 
 
 def test_a_killed_update_tears_no_row():

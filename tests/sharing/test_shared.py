@@ -26,6 +26,7 @@ HERE = Path(__file__).parent
         ("a_limiter_and_a_close", "spawn"),
         ("a_limiter_and_a_close", "fork"),
         ("interrupts_leave_the_lock_free", "fork"),
+        ("a_fork_while_a_thread_compiles", "fork"),
         ("nothing_is_left_behind", "fork"),
     ],
 )

@@ -42,6 +42,12 @@ def _check_ours(folder: Folder) -> None:
                 refuse_others(folder.path, MANIFEST.__ne__, _EXPECTED)
 
 
+def mark_lost_manifest(folder: Folder) -> None:
+    """With an empty one. Else a draft would make the data beside it look like a save's debris."""
+    if MANIFEST not in folder.names():
+        (folder.path / MANIFEST).touch()
+
+
 def _sweep(folder: Folder) -> None:
     """Removes the debris of saves. Where the manifest is damaged or lost, no data file is that."""
     debris = set(filter(DATA_NAME.fullmatch, names := folder.names()))
@@ -73,6 +79,8 @@ def commit(path: Path, said: dict[str, Any], tables: Mapping[str, Table], meter:
     make_folder(path)
     with (folder := Folder(path)).locked(shared=False):
         _check_ours(folder)
+        if not is_unfinished(folder.names()):
+            mark_lost_manifest(folder)
         _sweep(folder)
         try:
             with folder.create(DRAFT) as draft:

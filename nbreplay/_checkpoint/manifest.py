@@ -8,6 +8,7 @@ from typing import Any
 from nbreplay._errors import CheckpointError
 
 FORMAT, FORMAT_VERSION = "nbreplay checkpoint", 1
+SHARDED_FORMAT = "nbreplay sharded checkpoint"
 MAX_BYTES = 16 << 20
 
 
@@ -55,6 +56,8 @@ def unsealed(text: bytes, where: str) -> dict[str, Any]:
         manifest = json.loads(text, parse_float=_number)
         if not (isinstance(manifest, dict) and manifest.keys() & {"format_version", "sections"}):
             raise ForeignError(f"{where} is not a checkpoint's")
+        if manifest.get("format") == SHARDED_FORMAT:
+            raise ForeignError(f"{where} is that of a sharded buffer: use ShardedReplayBuffer.load")
         if manifest.get("format") != FORMAT:
             raise ValueError(f'it does not say "format": "{FORMAT}"')
         if (version := whole(manifest, "format_version")) == 0:

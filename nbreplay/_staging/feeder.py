@@ -58,6 +58,9 @@ class Feeder:
 
     def start(self) -> None:
         _started.add(self)
+        # Again each time, so that it runs before the exit hook of what is sampled, such as Ray's.
+        atexit.unregister(_stop_all)
+        atexit.register(_stop_all)
         self._thread.start()
 
     def stop(self) -> None:
@@ -119,7 +122,6 @@ class Feeder:
                 return self.news.ring()
 
 
-@atexit.register
 def _stop_all() -> None:
     """A thread that is still in native code as the interpreter ends can crash the process."""
     feeders, deadline = list(_started), time.monotonic() + _EXIT_SECONDS

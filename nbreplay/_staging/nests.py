@@ -26,6 +26,10 @@ def _is_grid(node: Any, shape: list[int]) -> bool:
     return all(_is_grid(row, shape[1:]) for row in node)
 
 
+def _copied_grid(node: list[Any]) -> list[Any]:
+    return [_copied_grid(row) for row in node] if isinstance(node[0], list) else node.copy()
+
+
 def _spells_an_array(node: list[Any], path: tuple[Any, ...]) -> bool:
     """Whether it holds only numbers, or lists of them that are all as long."""
     shape: list[int] = []
@@ -62,6 +66,8 @@ class Rebuilder:
         if isinstance(node, tuple) or (isinstance(node, list) and not _spells_an_array(node, path)):
             children = [self.rebuilt(child, (*path, i)) for i, child in enumerate(node)]
             return children if isinstance(node, list) else getattr(node, "_make", tuple)(children)
+        if isinstance(node, list) and self._keeps_numbers:
+            return _copied_grid(node)
         if node is None or (self._keeps_numbers and isinstance(node, _NUMBERS)):
             return node
         if isinstance(node, np.generic) or not isinstance(node, str | bytes):

@@ -69,7 +69,11 @@ def _hearing_from(who: str) -> Iterator[Any]:
         yield ray
     except errors.RayTaskError as error:
         raise error.cause from None
+    except SystemExit:
+        running_ray()  # Ray exits a thread whose call its shutdown has cut off.
+        raise
     except errors.RayError as error:
+        running_ray()
         lost = COORDINATOR if isinstance(error, errors.OwnerDiedError) else who
         raise DeadShardError(
             f"{lost} of this buffer has died, or cannot be reached. Close the buffer, and bring "
@@ -80,6 +84,12 @@ def _hearing_from(who: str) -> Iterator[Any]:
 def ask(coordinator: Any, *arguments: Any) -> Any:
     with _hearing_from(COORDINATOR) as ray:
         return ray.get(coordinator.serve.remote(*arguments))
+
+
+def tell(coordinator: Any, operation: str, seconds: float) -> None:
+    """Waits at most this long for it to be done."""
+    with _hearing_from(COORDINATOR) as ray:
+        ray.wait([coordinator.serve.remote(operation)], timeout=seconds)
 
 
 def answer(shard: int, ref: Any) -> Any:

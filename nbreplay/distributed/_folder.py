@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from nbreplay._buffer import checkpoints
 from nbreplay._buffer.design import Design
 from nbreplay._checkpoint import index, manifest
-from nbreplay._checkpoint.commit import _BACKUP, _is_ours, _sync
+from nbreplay._checkpoint.commit import _BACKUP, _is_ours, _sync, mark_lost_manifest
 from nbreplay._checkpoint.files import DATA_NAME, DRAFT, MANIFEST, Folder
 from nbreplay._checkpoint.manifest import ForeignError, NewerFormatError, member, whole
 from nbreplay._checkpoint.progress import Meter
@@ -29,7 +29,7 @@ from nbreplay._storage.memory import Memory
 from nbreplay.distributed._arguments import check_shardable
 from nbreplay.distributed._layout import Layout
 
-FORMAT, FORMAT_VERSION = "nbreplay sharded checkpoint", 1
+FORMAT, FORMAT_VERSION = manifest.SHARDED_FORMAT, 1
 
 _SHARD_NAME = re.compile(r"nbreplay-([0-9]{6,18})\.shard-[0-9]{1,7}")
 _EXPECTED = "an empty folder, or one that holds only a sharded checkpoint"
@@ -154,6 +154,8 @@ def commit(
     make_folder(path)
     with (folder := Folder(path)).locked(shared=False):
         _check_ours(folder)
+        if not _is_unfinished(folder.names()):
+            mark_lost_manifest(folder)
         # Past the debris too, where a shard that outlived its coordinator may still be writing.
         taken = [int(found[1]) for found in map(_SHARD_NAME.fullmatch, folder.names()) if found]
         folders = _shard_folders(path, save := max(taken, default=0) + 1, shards)

@@ -54,9 +54,9 @@ class Shard:
         self._hold(block, ReplayBuffer(rows * block.size, streams=block.size, **buffer_args))
         return _actors.node_id(), self._buffer.nbytes, available_memory()
 
-    def load(self, block: Block, folder: Path, view: View) -> None:
+    def load(self, folder: Path, view: View) -> None:
         _folder.check_visible(folder)
-        self._hold(block, ReplayBuffer.load(folder, view=view))
+        self._hold(self._block, ReplayBuffer.load(folder, view=view))
 
     def _hold(self, block: Block, buffer: ReplayBuffer) -> None:
         self._block, self._buffer, self._engine = block, buffer, buffer._known()

@@ -6,7 +6,8 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -27,11 +28,12 @@ from nbreplay._views.steps import Steps
 from nbreplay.distributed import _actors, _arguments, _folder
 from nbreplay.distributed._coordinator import Coordinator, Sample
 from nbreplay.distributed._draws import weights_of
-from nbreplay.distributed._layout import Block, Layout
+from nbreplay.distributed._layout import Layout
 from nbreplay.distributed._shard import Delivery, Shard
 
 _STEPS, _UNIFORM, _MEMORY = Steps(), Uniform(), Memory()
 _POLL_SECONDS = 0.05
+_CLOSE_SECONDS = 30  # For the calls under way to finish, as a shard may be stuck.
 
 
 def _new_handle(kind: type) -> Any:
@@ -80,29 +82,19 @@ class ShardedReplayBuffer:
         )
         _arguments.check_shardable(design)
         shards = options.whole("shards", shards, 1, design.stream_count)
-        schema = design.schema(declared_fields(fields))
+        self._start(design, design.schema(declared_fields(fields)), shards)
+
+    def _start(
+        self, design: Design, schema: Schema, shards: int, folders: Iterable[Path] = ()
+    ) -> None:
+        """Shards start empty, which takes no memory, and load once all are known to fit."""
         buffer_args = dict(
             fields=schema.fields,
-            view=_arguments.without_callables(design).view,
-            selector=selector,
+            view=(view := _arguments.without_callables(design).view),
+            selector=design.selector,
             compress=design.compress,
             seed=0,  # The coordinator makes the random numbers.
         )
-
-        def create(shard: int, actor: Any, block: Block) -> Any:
-            return actor.create.remote(block, design.rows, buffer_args)
-
-        self._start(design, schema, shards, create, _arguments.check_nodes)
-
-    def _start(
-        self,
-        design: Design,
-        schema: Schema,
-        shards: int,
-        fill: Callable[[int, Any, Block], Any],
-        check: Callable[[dict[int, Any]], None] = lambda _: None,
-    ) -> None:
-        """`fill` has a shard take up its buffer, and `check` sees what they all answer."""
         self._design, self._schema, self._items = design, schema, design.item_schema(schema)
         self._layout = Layout(design.stream_count, shards)
         self._pool, self._pool_lock = BatchPool(self._items), threading.Lock()
@@ -110,8 +102,14 @@ class ShardedReplayBuffer:
         self._coordinator = _actors.spawn(Coordinator)
         try:
             self._shards += (_actors.spawn(Shard) for _ in range(shards))
-            blocks = self._layout.blocks
-            check(_actors.answers({i: fill(i, self._shards[i], blocks[i]) for i in range(shards)}))
+            needs = {
+                i: self._shards[i].create.remote(block, design.rows, buffer_args)
+                for i, block in enumerate(self._layout.blocks)
+            }
+            _arguments.check_nodes(_actors.answers(needs))
+            _actors.answers(
+                {i: self._shards[i].load.remote(own, view) for i, own in enumerate(folders)}
+            )
             self._ask("start", _arguments.without_callables(design), self._shards)
         except BaseException:
             _actors.kill([self._coordinator, *self._shards])
@@ -291,21 +289,19 @@ class ShardedReplayBuffer:
             check_part("view", view, View, "Hindsight")
         buffer = object.__new__(cls)
         with _folder.opened(checked_path(path)) as (saved, schema, folders):
-
-            def load(shard: int, actor: Any, block: Block) -> Any:
-                return actor.load.remote(block, folders[shard], saved.view)
-
             design = dataclasses.replace(saved, view=checkpoints._checked_view(saved.view, view))
-            buffer._start(design, schema, len(folders), load)
+            buffer._start(design, schema, len(folders), folders)
         return buffer
 
     def close(self) -> None:
         """Ends the shards, for every handle of this buffer. Batches stay valid."""
         if (coordinator := self._coordinator) is not None:
-            with contextlib.suppress(RuntimeError):  # The coordinator has died, or Ray has ended.
-                _actors.ask(coordinator, "close")
-            _actors.kill(self._shards)
-            self._coordinator = None
+            try:
+                with contextlib.suppress(RuntimeError):  # The coordinator or Ray has ended.
+                    _actors.tell(coordinator, "close", _CLOSE_SECONDS)
+            finally:
+                _actors.kill(self._shards)
+                self._coordinator = None
 
     def __enter__(self) -> Self:
         self._open_coordinator()

@@ -95,6 +95,16 @@ def test_a_save_does_not_build_on_damage(name, damage, tmp_path):
     assert_alike(load(tmp_path), run.buffer)
 
 
+def test_a_failed_save_spares_data_whose_manifest_is_lost(tmp_path):
+    (buffer := Run(20, 1).buffer).save(tmp_path)
+    manifest = contents(tmp_path)["manifest.json"]
+    (tmp_path / "manifest.json").unlink()
+    with pytest.raises(ZeroDivisionError):
+        buffer.save(tmp_path, progress=lambda *_: 1 / 0)
+    (tmp_path / "manifest.json").write_bytes(manifest)
+    assert_alike(load(tmp_path), buffer)
+
+
 def test_another_buffer_replaces_the_checkpoint(tmp_path):
     Run(200, 2).buffer.save(tmp_path)
     (other := nr.ReplayBuffer.from_steps({"y": [1]})).save(tmp_path)

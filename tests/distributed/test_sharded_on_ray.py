@@ -32,6 +32,9 @@ from nbreplay.distributed._shard import Shard
 
 SPAWN, KILL = _actors.spawn, _actors.kill
 
+# Ray forks to start its programs, and JAX warns of any fork once an earlier test has used it.
+pytestmark = pytest.mark.filterwarnings(r"ignore:os.fork\(\) was called:RuntimeWarning")
+
 
 @pytest.fixture(scope="module")
 def ray():

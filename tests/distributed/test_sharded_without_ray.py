@@ -88,7 +88,7 @@ def test_the_two_kinds_of_checkpoint_are_told_apart(saved):
     before, plain = files_in(saved), nr.ReplayBuffer.load(saved / SHARD)
     with pytest.raises(nr.CheckpointError, match=r"use ReplayBuffer\.load"):
         ShardedReplayBuffer.load(saved / SHARD)
-    with pytest.raises(nr.CheckpointError, match=r"manifest\.json"):
+    with pytest.raises(nr.CheckpointError, match=r"use ShardedReplayBuffer\.load"):
         nr.ReplayBuffer.load(saved)
     with pytest.raises(FileExistsError):
         plain.save(saved)
@@ -109,6 +109,13 @@ def save_again(path, after_each=lambda: None):
                 after_each()
 
         _folder.commit(path, design, 5, len(sources), save_shards)
+
+
+def test_a_failed_save_spares_shards_whose_manifest_is_lost(saved):
+    (saved / "manifest.json").unlink()
+    with pytest.raises(ZeroDivisionError):
+        save_again(saved, lambda: 1 / 0)
+    assert len(nr.ReplayBuffer.load(saved / SHARD)) == 8
 
 
 def saved_rng(path):

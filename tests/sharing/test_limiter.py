@@ -154,6 +154,17 @@ def test_one_thread_that_asks_before_it_samples():
         buffer.add(typo=0)
 
 
+@storages
+def test_prefetching_keeps_the_ratio(storage, threads):
+    with limited(4, 8, 10, storage=storage) as buffer:
+        adder = threads.submit(lambda: [buffer.add(x=0) for _ in range(110)])
+        with nr.prefetch(buffer, 8, timeout=PATIENCE) as batches:
+            for _ in range(50):
+                next(batches)
+            adder.result(PATIENCE)
+        assert 400 <= buffer.stats()["samples"] <= 400 + 8 + 8
+
+
 def test_nopython_calls_pass_and_are_counted():
     buffer = limited(1, 0, 1)
     for _ in range(4):

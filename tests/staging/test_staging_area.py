@@ -50,7 +50,7 @@ def test_each_kind_of_container_is_restored():
     assert repr(got["ordered"]) == repr(collections.OrderedDict(b=1, a=2.5))
     assert type(got["view"][3]) is np.float16
     assert [type(member) for member in got["list"]] == [float, np.ndarray, dict]
-    assert [row.tolist() for row in got["ragged"]] == [[1], [2, 3]]
+    assert got["ragged"] == [[1], [2, 3]]
     assert_same(got["numbers"], np.array([[1, 2], [3, 4]]))
     assert got["empty"] == ((), [])
 
@@ -196,6 +196,13 @@ def test_bad_arguments_are_refused(call, error, match):
 
 def test_only_a_device_needs_torch(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    assert passed([1, 2]).tolist() == [1, 2]
+    assert passed([1, 2]) == [1, 2]
     with pytest.raises(ImportError, match=r"nbreplay\[torch\]"):
         nr.StagingArea(device="cpu")
+
+
+def test_lists_of_numbers_stay_lists():
+    area, given = nr.StagingArea(), [[0.5, True], [2**60 + 1, np.float32(1)]]
+    area.stage(given)
+    given[0][0] = 9
+    assert repr(area.unstage()[0]) == repr([[0.5, True], given[1]])

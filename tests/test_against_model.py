@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import itertools
+import os
 import pickle
 import tempfile
 import warnings
@@ -228,7 +229,16 @@ class Pair:
         return (*self.drawn, np.array(list(self.buffer.stats().values())))
 
 
-class HindsightPair(Pair):
+class MethodsPair(Pair):
+    """It makes no nopython calls."""
+
+    def _by_kernel(self):
+        return False
+
+    add_by_kernel = Pair.add
+
+
+class HindsightPair(MethodsPair):
     """The model's observation is the achieved goal, and the desired goal is never reached."""
 
     def _plain(self, view):
@@ -247,10 +257,6 @@ class HindsightPair(Pair):
 
         return {**values, "obs": goals(values["obs"]), "next_obs": goals(values["next_obs"])}
 
-    def _by_kernel(self):
-        return False
-
-    add_by_kernel = Pair.add
     pickle_and_unpickle = Pair.go_on_with_a_copy  # Its callable is local.
 
     def _sample(self, shape, beta, overrides):
@@ -304,10 +310,21 @@ SHARES = dict(
 )
 
 
+def is_compiled_fully(views, selectors):
+    """Whether a pair is also run through nopython calls, and with bounds checks.
+
+    Each takes seconds to compile. So all are only without the JIT or in a long run, and else
+    enough to meet each view and each selector.
+    """
+    is_long = numba.config.DISABLE_JIT or "NBREPLAY_EXAMPLES" in os.environ
+    return is_long or (views, selectors) in zip(itertools.cycle(VIEWS), SELECTORS)
+
+
 @st.composite
 def pairs(draw, views, selectors):
     view = draw(VIEWS[views])
-    return (HindsightPair if isinstance(view, nr.Hindsight) else Pair), (
+    kind = Pair if is_compiled_fully(views, selectors) else MethodsPair
+    return (HindsightPair if isinstance(view, nr.Hindsight) else kind), (
         draw(st.integers(0, 2**32)),
         view,
         draw(SELECTORS[selectors]),
@@ -322,15 +339,9 @@ def examples(fraction):
 
 
 def each_pair(selectors):
-    """A pair takes seconds to compile, and without the JIT all are bounds-checked already.
-
-    So compiled bounds checks meet each view and each selector, but not each pair.
-    """
-    combined = itertools.product(VIEWS, selectors)
-    if numba.config.BOUNDSCHECK:
-        diagonal = set(zip(itertools.cycle(VIEWS), SELECTORS))
-        combined = [pair for pair in combined if pair in diagonal]
-    return pytest.mark.parametrize(("views", "selectors"), list(combined))
+    pairs = itertools.product(VIEWS, selectors)
+    chosen = [pair for pair in pairs if is_compiled_fully(*pair) or not numba.config.BOUNDSCHECK]
+    return pytest.mark.parametrize(("views", "selectors"), chosen)
 
 
 @each_pair(SELECTORS)

@@ -51,7 +51,7 @@ def test_each_kind_of_container_is_restored():
     assert type(got["view"][3]) is np.float16
     assert [type(member) for member in got["list"]] == [float, np.ndarray, dict]
     assert got["ragged"] == [[1], [2, 3]]
-    assert_same(got["numbers"], np.array([[1, 2], [3, 4]]))
+    assert got["numbers"] == [[1, 2], [3, 4]]
     assert got["empty"] == ((), [])
 
 

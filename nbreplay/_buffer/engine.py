@@ -12,9 +12,8 @@ from nbreplay._buffer.arguments import Shape, chosen_streams, draws_in
 from nbreplay._buffer.batches import Batch, BatchPool, Keys
 from nbreplay._buffer.design import Design
 from nbreplay._buffer.entry_points import ReadingOnly, entry_points
-from nbreplay._buffer.intake import Arrivals, Stage, conformed, spans_of
+from nbreplay._buffer.intake import Arrivals, Stage, conformed, conformed_steps, spans_of
 from nbreplay._buffer.readahead import Readahead
-from nbreplay._schema.casting import as_array
 from nbreplay._schema.field import field_bytes
 from nbreplay._schema.nesting import Schema
 from nbreplay._storage.base import Arena
@@ -123,15 +122,7 @@ class Engine:
 
     def arrivals(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> Arrivals:
         streams, leading = chosen_streams(stream, self._design.streams)
-        given, leaves = self.schema.flatten(values), self.schema.leaves
-        if has_time_axis:
-            shape = as_array(given[0], leaves[0].label).shape
-            if not shape:
-                raise ValueError(f"{leaves[0].label}: expected a time axis in front, got shape ()")
-            leading = (shape[0], *leading)
-        arrays = [
-            conformed(leaf, value, leading) for leaf, value in zip(leaves, given, strict=True)
-        ]
+        arrays, leading = conformed_steps(self.schema, values, leading, has_time_axis)
         return Arrivals(arrays, leading, streams, priority)
 
     def store(self, steps: Arrivals) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nbreplay._buffer.arguments import Shape, flat_priorities
-from nbreplay._schema.casting import conform
+from nbreplay._schema.casting import as_array, conform
 from nbreplay._schema.nesting import Leaf, Schema
 from nbreplay.kernels._engine import Incoming
 from nbreplay.kernels._pinned import Pinned, address_of
@@ -25,6 +25,20 @@ def spans_of(arrays: Sequence[np.ndarray | None]) -> np.ndarray:
 
 def conformed(leaf: Leaf, value: Any, leading: Shape) -> np.ndarray:
     return conform(value, leading + leaf.field.shape, leaf.field.dtype, leaf.label)
+
+
+def conformed_steps(
+    schema: Schema, values: Any, leading: Shape, has_time_axis: bool
+) -> tuple[list[np.ndarray], Shape]:
+    """The leaves, and the axes in front of each: any for time, then `leading`."""
+    given, leaves = schema.flatten(values), schema.leaves
+    if has_time_axis:
+        shape = as_array(given[0], leaves[0].label).shape
+        if not shape:
+            raise ValueError(f"{leaves[0].label}: expected a time axis in front, got shape ()")
+        leading = (shape[0], *leading)
+    arrays = [conformed(leaf, value, leading) for leaf, value in zip(leaves, given, strict=True)]
+    return arrays, leading
 
 
 class Arrivals:

@@ -8,7 +8,7 @@ import contextlib
 import errno
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -74,30 +74,47 @@ def _sync(path: Path) -> None:
                 raise
 
 
+def replace_manifest(
+    folder: Folder,
+    made: list[Path],
+    write: Callable[[], bytes],
+    sweep: Callable[[Folder], object],
+    check: Callable[[], None] = lambda: None,
+) -> None:
+    """`write` stores the data and returns its manifest. `check` runs just before the rename."""
+    try:
+        with folder.create(DRAFT) as draft:
+            _sync(folder.path)  # The draft marks a first save's data as unfinished.
+            draft.write(write())
+        for synced in (folder.path, *(new.parent for new in made)):
+            _sync(synced)
+        check()
+    except BaseException:
+        with contextlib.suppress(OSError):
+            sweep(folder)
+        raise
+    os.replace(folder.path / DRAFT, folder.path / MANIFEST)
+    _sync(folder.path)  # Else a power cut might bring back the old manifest, without its data.
+    with contextlib.suppress(OSError):  # The checkpoint is saved, and the next save sweeps too.
+        sweep(folder)
+
+
 def commit(path: Path, said: dict[str, Any], tables: Mapping[str, Table], meter: Meter) -> None:
-    made = [folder for folder in (path, *path.parents) if not folder.exists()]
-    make_folder(path)
-    with (folder := Folder(path)).locked(shared=False):
+    made, folder, placed = make_folder(path), Folder(path), dict[str, Any]()
+
+    def write() -> bytes:
+        threads = thread_count(sum(table.nbytes for table in tables.values()))
+        placed.update(Writer(folder, meter).write(tables, threads))
+        return manifest.sealed(said | placed)
+
+    def check() -> None:
+        """Where the file system has no locks, another save may have swept the files away."""
+        for number, nbytes in index.listed_files(folder, placed).items():
+            index.check_size(folder, number, nbytes)
+
+    with folder.locked(shared=False):
         _check_ours(folder)
         if not is_unfinished(folder.names()):
             mark_lost_manifest(folder)
         _sweep(folder)
-        try:
-            with folder.create(DRAFT) as draft:
-                _sync(path)  # The draft marks a first save's files as unfinished.
-                threads = thread_count(sum(table.nbytes for table in tables.values()))
-                placed = Writer(folder, meter).write(tables, threads)
-                draft.write(manifest.sealed(said | placed))
-            for synced in (path, *(new.parent for new in made)):
-                _sync(synced)
-            # Where the file system has no locks, another save may have swept these away.
-            for number, nbytes in index.listed_files(folder, placed).items():
-                index.check_size(folder, number, nbytes)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                _sweep(folder)
-            raise
-        os.replace(path / DRAFT, path / MANIFEST)
-        _sync(path)  # Else a power cut might bring back the old manifest, without its files.
-        with contextlib.suppress(OSError):  # The checkpoint is saved, and the next save sweeps too.
-            _sweep(folder)
+        replace_manifest(folder, made, write, _sweep, check)

@@ -11,6 +11,9 @@ FORMAT, FORMAT_VERSION = "nbreplay checkpoint", 1
 SHARDED_FORMAT = "nbreplay sharded checkpoint"
 MAX_BYTES = 16 << 20
 
+_OWNERS = {FORMAT: "ReplayBuffer", SHARDED_FORMAT: "ShardedReplayBuffer"}
+_OWN_KEYS = {"format_version", "sections", "shards"}  # One flipped byte leaves some.
+
 
 class NewerFormatError(CheckpointError):
     """Unlike a damaged checkpoint, it is never saved over."""
@@ -41,8 +44,8 @@ def _checksum(manifest: dict[str, Any]) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def sealed(content: dict[str, Any]) -> bytes:
-    manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, **content}
+def sealed(content: dict[str, Any], kind: str = FORMAT, version: int = FORMAT_VERSION) -> bytes:
+    manifest = {"format": kind, "format_version": version, **content}
     manifest["sha256"] = _checksum(manifest)
     text = (json.dumps(manifest, indent=2, allow_nan=False) + "\n").encode()
     if len(text) > MAX_BYTES // 2:  # The rest is room for another editor's layout.
@@ -50,28 +53,31 @@ def sealed(content: dict[str, Any]) -> bytes:
     return text
 
 
-def unsealed(text: bytes, where: str) -> dict[str, Any]:
+def unsealed(
+    text: bytes, where: str, kind: str = FORMAT, newest: int = FORMAT_VERSION
+) -> dict[str, Any]:
     try:
         # It takes UTF-8, -16 and -32, with a byte-order mark or none.
         manifest = json.loads(text, parse_float=_number)
-        if not (isinstance(manifest, dict) and manifest.keys() & {"format_version", "sections"}):
+        if not (isinstance(manifest, dict) and manifest.keys() & _OWN_KEYS):
             raise ForeignError(f"{where} is not a checkpoint's")
-        if manifest.get("format") == SHARDED_FORMAT:
-            raise ForeignError(f"{where} is that of a sharded buffer: use ShardedReplayBuffer.load")
-        if manifest.get("format") != FORMAT:
-            raise ValueError(f'it does not say "format": "{FORMAT}"')
+        for other, owner in _OWNERS.items():
+            if manifest.get("format") == other != kind:
+                raise ForeignError(f"{where} is that of a {owner}: use {owner}.load")
+        if manifest.get("format") != kind:
+            raise ValueError(f'it does not say "format": "{kind}"')
         if (version := whole(manifest, "format_version")) == 0:
             raise ValueError("there is no format version 0")
-        if version <= FORMAT_VERSION and manifest.get("sha256") != _checksum(manifest):
+        if version <= newest and manifest.get("sha256") != _checksum(manifest):
             raise ValueError("its content does not match its checksum")
     except ForeignError:
         raise
     except (ValueError, OverflowError, RecursionError) as error:
         raise CheckpointError(f"{where} is damaged: {error}") from None
-    if version > FORMAT_VERSION:
+    if version > newest:
         raise NewerFormatError(
             f"{where} is of format version {version}, and this release reads up to version "
-            f"{FORMAT_VERSION}. Upgrade nbreplay"
+            f"{newest}. Upgrade nbreplay"
         )
     return manifest
 

@@ -20,11 +20,14 @@ def checked_path(path: Any) -> Path:
     return Path(text).expanduser().absolute()
 
 
-def make_folder(folder: Path) -> None:
+def make_folder(folder: Path) -> list[Path]:
+    """Returns the folders that it had to make."""
+    made = [own for own in (folder, *folder.parents) if not own.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except FileExistsError as error:
         raise FileExistsError(f"path: expected a folder, but {folder} is something else") from error
+    return made
 
 
 def refuse_others(folder: Path, is_ours: Callable[[str], object], expected: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nbreplay._buffer import arguments
 from nbreplay._buffer.design import Design
-from nbreplay._buffer.intake import conformed
+from nbreplay._buffer.intake import conformed_steps
 from nbreplay._checkpoint import descriptions
 from nbreplay._schema.casting import as_array
 from nbreplay._schema.nesting import Schema
@@ -70,15 +70,11 @@ def checked_steps(
 ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray | None]:
     """The leaves, streams and priorities. The arrays have an axis for time, and one for streams."""
     streams, leading = arguments.chosen_streams(stream, design.streams)
-    given, axes = schema.flatten(values), (1, len(streams))
-    if has_time_axis:
-        label = schema.leaves[0].label
-        if not (shape := as_array(given[0], label).shape):
-            raise ValueError(f"{label}: expected a time axis in front, got shape ()")
-        leading, axes = (shape[0], *leading), (shape[0], len(streams))
+    arrays, leading = conformed_steps(schema, values, leading, has_time_axis)
+    axes = (leading[0] if has_time_axis else 1, len(streams))
     leaves = [
-        conformed(leaf, value, leading).reshape(axes + leaf.field.shape)
-        for leaf, value in zip(schema.leaves, given, strict=True)
+        array.reshape(axes + leaf.field.shape)
+        for leaf, array in zip(schema.leaves, arrays, strict=True)
     ]
     if priority is None:
         return leaves, streams, None

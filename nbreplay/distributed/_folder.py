@@ -6,7 +6,6 @@ all on the disk. So a save that stops anywhere leaves every shard as of the same
 
 import contextlib
 import dataclasses
-import json
 import os
 import re
 import shutil
@@ -17,7 +16,7 @@ from typing import Any, NamedTuple
 from nbreplay._buffer import checkpoints
 from nbreplay._buffer.design import Design
 from nbreplay._checkpoint import index, manifest
-from nbreplay._checkpoint.commit import _BACKUP, _is_ours, _sync, mark_lost_manifest
+from nbreplay._checkpoint.commit import _BACKUP, _is_ours, mark_lost_manifest, replace_manifest
 from nbreplay._checkpoint.files import DATA_NAME, DRAFT, MANIFEST, Folder
 from nbreplay._checkpoint.manifest import ForeignError, NewerFormatError, member, whole
 from nbreplay._checkpoint.progress import Meter
@@ -53,27 +52,7 @@ def _listed_folders(folder: Folder, said: dict[str, Any]) -> list[Path]:
 
 def _read_manifest(folder: Folder) -> dict[str, Any]:
     text, where = index.manifest_text(folder), folder.where(MANIFEST)
-    try:
-        said = json.loads(text)
-        kind = said.get("format") if isinstance(said, dict) else None
-        if kind == manifest.FORMAT:
-            raise ForeignError(f"{where} is that of a ReplayBuffer: use ReplayBuffer.load")
-        if not (isinstance(said, dict) and said.keys() & {"format_version", "shards"}):
-            raise ForeignError(f"{where} is not a sharded checkpoint's")
-        if kind != FORMAT:
-            raise ValueError(f'it does not say "format": "{FORMAT}"')
-        if (version := whole(said, "format_version")) > FORMAT_VERSION:
-            raise NewerFormatError(
-                f"{where} is of format version {version}, and this release reads up to version "
-                f"{FORMAT_VERSION}. Upgrade nbreplay"
-            )
-        if version == 0 or said.get("sha256") != manifest._checksum(said):
-            raise ValueError("its content does not match its checksum")
-    except CheckpointError:
-        raise
-    except (ValueError, OverflowError, RecursionError) as error:
-        raise CheckpointError(f"{where} is damaged: {error}") from None
-    return said
+    return manifest.unsealed(text, where, FORMAT, FORMAT_VERSION)
 
 
 def _is_unfinished(names: list[str]) -> bool:
@@ -150,8 +129,7 @@ def commit(
     save_shards: Callable[[list[Path], list[Path | None]], None],
 ) -> None:
     """`save_shards` takes each shard's new folder, and its earlier one or None."""
-    made = [folder for folder in (path, *path.parents) if not folder.exists()]
-    make_folder(path)
+    made = make_folder(path)
     with (folder := Folder(path)).locked(shared=False):
         _check_ours(folder)
         if not _is_unfinished(folder.names()):
@@ -160,33 +138,21 @@ def commit(
         taken = [int(found[1]) for found in map(_SHARD_NAME.fullmatch, folder.names()) if found]
         folders = _shard_folders(path, save := max(taken, default=0) + 1, shards)
         earlier: list[Path | None] = [*_sweep(folder), *[None] * shards]
-        try:
-            with folder.create(DRAFT) as draft:
-                _sync(path)  # The draft marks a first save's folders as unfinished.
-                for new in folders:
-                    new.mkdir()
-                save_shards(folders, earlier[:shards])
-                said = {
-                    "format": FORMAT,
-                    "format_version": FORMAT_VERSION,
-                    "capacity": design.capacity,
-                    "streams": design.streams,
-                    "rng": f"{rng_state:016x}",
-                    "save": save,
-                    "shards": [index.read_manifest(Folder(new))["sha256"] for new in folders],
-                }
-                said["sha256"] = manifest._checksum(said)
-                draft.write((json.dumps(said, indent=2) + "\n").encode())
-            for synced in (path, *(new.parent for new in made)):
-                _sync(synced)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                _sweep(folder)
-            raise
-        os.replace(path / DRAFT, path / MANIFEST)
-        _sync(path)  # Else a power cut might bring back the old manifest, without its folders.
-        with contextlib.suppress(OSError):
-            _sweep(folder)
+
+        def write() -> bytes:
+            for new in folders:
+                new.mkdir()
+            save_shards(folders, earlier[:shards])
+            said = {
+                "capacity": design.capacity,
+                "streams": design.streams,
+                "rng": f"{rng_state:016x}",
+                "save": save,
+                "shards": [index.read_manifest(Folder(new))["sha256"] for new in folders],
+            }
+            return manifest.sealed(said, FORMAT, FORMAT_VERSION)
+
+        replace_manifest(folder, made, write, _sweep)
 
 
 def _saved(folder: Folder) -> Saved:

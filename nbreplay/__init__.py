@@ -3,6 +3,7 @@
 from nbreplay import kernels
 from nbreplay._buffer.limiter import SamplesPerInsert
 from nbreplay._buffer.replay_buffer import ReplayBuffer
+from nbreplay._cuda.storage import Cuda
 from nbreplay._errors import CheckpointError, EmptyBufferError
 from nbreplay._schema.field import Field
 from nbreplay._selectors.epochs import Epochs
@@ -26,6 +27,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CheckpointError",
+    "Cuda",
     "Disk",
     "EmptyBufferError",
     "Epochs",

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from nbreplay._cuda.arrays import DeviceArray
 from nbreplay._schema.nesting import MAX_DEPTH, Path, label_of
 
 
 def to_torch(batch: Any, device: Any = None) -> Any:
-    """The same nest of dicts and tuples, holding tensors. On the CPU they share its memory."""
+    """The same nest of dicts and tuples, holding tensors. Unless they move, they share memory."""
     try:
         import torch
     except ImportError as error:
@@ -31,8 +32,10 @@ def to_torch(batch: Any, device: Any = None) -> Any:
             children = (convert(child, (*path, i)) for i, child in enumerate(node))
             return getattr(node, "_make", tuple)(children)
         try:
+            if isinstance(node, DeviceArray):
+                node = torch.from_dlpack(node)
             converted = node if isinstance(node, torch.Tensor) else tensor(np.asarray(node))
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, BufferError) as error:
             raise TypeError(f"{label_of(path) if path else 'batch'}: {error}") from None
         return converted if device is None else converted.to(device)
 

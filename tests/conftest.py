@@ -6,6 +6,10 @@ import numba
 import pytest
 from hypothesis import HealthCheck, settings
 
+# With 0, the tests of the Cuda storage run on a real GPU.
+_IS_SIMULATED = os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1") != "0"
+numba.config.reload_config()
+
 # Interpreted kernels are a hundred times slower, so that lane tries fewer examples.
 _EXAMPLES = int(os.environ.get("NBREPLAY_EXAMPLES", 15 if numba.config.DISABLE_JIT else 150))
 
@@ -30,6 +34,10 @@ def threads():
 
 
 def pytest_collection_modifyitems(config, items):
-    other_lane = "compiled" if numba.config.DISABLE_JIT else "interpreted"
-    config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(other_lane)])
-    items[:] = [item for item in items if not item.get_closest_marker(other_lane)]
+    other_lanes = {
+        "compiled" if numba.config.DISABLE_JIT else "interpreted",
+        "hardware" if _IS_SIMULATED else "simulated",
+    }
+    left_out = {item for item in items if any(map(item.get_closest_marker, other_lanes))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]

@@ -3,7 +3,7 @@
 import math
 import reprlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -61,8 +61,19 @@ def flat_ids(ids: Any, written: np.ndarray | None) -> tuple[np.ndarray, Shape]:
         if given.dtype == np.uint64 and given.max() >= 2**63:
             raise KeyError(f"id {given.max()} is past its stream's newest row")
         if given.itemsize < 8 and written is not None and needs_wide_ids(written):
-            raise ValueError(f"ids: expected int64, as ids have passed 2**31; got {given.dtype}")
+            refuse_narrow_ids(given.dtype)
     return given.astype(np.int64).ravel(), given.shape
+
+
+def refuse_narrow_ids(dtype: np.dtype) -> NoReturn:
+    raise ValueError(f"ids: expected int64, as ids have passed 2**31; got {dtype}")
+
+
+def check_priority_shape(given: Shape, shape: Shape, name: str, max_extent: int) -> None:
+    by_row = (*shape, max_extent)
+    if given not in (shape, (*shape, 1)) and not (max_extent and given in (by_row, (*by_row, 1))):
+        expected = f"{shape} or {by_row}" if max_extent else shape
+        raise ValueError(f"{name}: expected shape {expected}, got {given}")
 
 
 def flat_priorities(priorities: Any, shape: Shape, name: str, max_extent: int = 0) -> np.ndarray:
@@ -71,11 +82,8 @@ def flat_priorities(priorities: Any, shape: Shape, name: str, max_extent: int = 
     dtype = given.dtype
     if dtype is not _FLOAT32 and dtype is not _FLOAT64 and number_kind(dtype) in (None, "c"):
         raise TypeError(f"{name}: expected real numbers, got {dtype}")
-    if given.shape != shape and given.shape != (*shape, 1):
-        by_row = (*shape, max_extent)
-        if not max_extent or (given.shape != by_row and given.shape != (*by_row, 1)):
-            expected = f"{shape} or {by_row}" if max_extent else shape
-            raise ValueError(f"{name}: expected shape {expected}, got {given.shape}")
+    if given.shape != shape:
+        check_priority_shape(given.shape, shape, name, max_extent)
     return given.astype(_FLOAT64).ravel()
 
 

@@ -135,7 +135,7 @@ def _read(
     reader = Reader(files, meter)
     design, schema = _saved_design(reader, storage)
     design = dataclasses.replace(design, view=view_for(design.view))
-    design.check_shareable(schema)
+    design.check_storage(schema)
 
     def fill(engine: Engine) -> None:
         allocating.close()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import reprlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from nbreplay._schema.field import Field
 from nbreplay._schema.nesting import Nest, Schema, inferred_fields
 from nbreplay._selectors.base import ItemSpace, Selector
 from nbreplay._storage.base import Arena, Storage, records, zeros
-from nbreplay._storage.shared import Shared
 from nbreplay._views.base import View
 from nbreplay.kernels._engine import Core, suffices
 from nbreplay.kernels._items import QUEUE, Items, counts_length
@@ -119,9 +119,12 @@ class Design:
                 raise ValueError(f"compress: expected some of {list(completed)}, got {name!r}")
         return Schema(completed)
 
-    def inferred_schema(self, values: dict[str, Any], stream: Any, has_time_axis: bool) -> Schema:
+    def inferred_schema(
+        self, values: dict[str, Any], stream: Any, has_time_axis: bool, arena: Arena
+    ) -> Schema:
         leading = len(chosen_streams(stream, self.streams)[1]) + has_time_axis
-        return self.schema(self.view._typed_by_default(inferred_fields(values, leading)))
+        inferred = inferred_fields(values, leading, arena.described)
+        return self.schema(self.view._typed_by_default(inferred))
 
     def item_schema(self, schema: Schema) -> Schema:
         fields = self.view._item_fields(schema.fields)
@@ -163,18 +166,19 @@ class Design:
                 f"{self.capacity} holds at most {self._most_items} items"
             )
 
-    def check_shareable(self, schema: Schema | None) -> None:
-        if not isinstance(self.storage, Shared):
-            return
-        if schema is None:
-            raise ValueError("fields: Shared storage needs them, before any process adds a step")
-        # Undoing a killed step needs records that the step has not pushed out.
-        least = self.stream_count * (self.view._most_step_rows() + self.view._history() + 2)
-        if self.compress and self.capacity < least:
-            raise ValueError(
-                f"capacity: expected at least {least} for compress in Shared storage, "
-                f"got {self.capacity}"
-            )
+    def check_storage(self, schema: Schema | None) -> None:
+        self.storage._check(self, schema is not None)
+
+    def updated_fields(self, schema: Schema, items: Schema, names: Iterable[str]) -> Schema:
+        """Refuses those that `update` may not write."""
+        allowed = self.view._updatable(schema.fields)
+        for name in names:
+            if name in self.compress:
+                raise ValueError(f"{name}: cannot be updated, as it is compressed")
+            if name not in allowed:
+                fault = "cannot be updated" if name in items.fields else "unknown field"
+                raise ValueError(f"{name}: {fault}. Expected some of {allowed}")
+        return Schema({name: schema.fields[name] for name in names})
 
     def check_room(self, arena: Arena) -> None:
         """For the part that any fields would need."""
@@ -190,7 +194,7 @@ class Design:
         stored, names = view._stored(schema) if schema else [], view._compressible(self.compress)
         compress = [leaf.path[0] in names for leaf in schema.leaves] if schema else []
         plan = Core(
-            ring=ring_plan(view, stored, compress, streams, rows, arena.release_advice),
+            ring=ring_plan(view, stored, compress, streams, rows, arena),
             items=_items_plan(self.space),
             view_state=view._plan(schema, streams, rows, self.streams is not None)
             if schema

@@ -87,6 +87,17 @@ class Engine:
         finally:
             self._run = run
 
+    def on_host(self) -> "Engine":
+        """What there is to save or copy. An engine on a GPU gives a snapshot."""
+        return self
+
+    def filled_on_host(self) -> contextlib.AbstractContextManager["Engine"]:
+        """Where a new buffer is loaded. An engine on a GPU uploads that at the end."""
+        return contextlib.nullcontext(self)
+
+    def counters(self) -> np.ndarray:
+        return self.core.counters
+
     def restore(self, first_rows: np.ndarray) -> None:
         """Checks what a checkpoint's sections were loaded into, and derives the rest."""
         self._run.restore_items(self._viewing, first_rows)
@@ -114,7 +125,7 @@ class Engine:
             stage = self._one_stream
             stage.streams[0] = stream
         if stage is None:
-            return self.store(self.arrivals(values, stream, priority, has_time_axis=False))
+            return self.add_steps(values, stream, priority, False)
         stage.fill(values, priority)
         if self._checks_writes:
             self._check_write()
@@ -124,6 +135,9 @@ class Engine:
         streams, leading = chosen_streams(stream, self._design.streams)
         arrays, leading = conformed_steps(self.schema, values, leading, has_time_axis)
         return Arrivals(arrays, leading, streams, priority)
+
+    def add_steps(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> int:
+        return self.store(self.arrivals(values, stream, priority, has_time_axis))
 
     def store(self, steps: Arrivals) -> int:
         self._check_write()
@@ -235,15 +249,8 @@ class Engine:
         self._run.reset_max_priority(self._selecting)
 
     def update(self, ids: np.ndarray, shape: Shape, values: dict[str, Any]) -> int:
-        view = self._design.view
-        allowed, steps = view._updatable(self.schema.fields), view._step_axis()
-        for name in values:
-            if name in self._design.compress:
-                raise ValueError(f"{name}: cannot be updated, as it is compressed")
-            if name not in allowed:
-                fault = "cannot be updated" if name in self.items.fields else "unknown field"
-                raise ValueError(f"{name}: {fault}. Expected some of {allowed}")
-        named = Schema({name: self.schema.fields[name] for name in values})
+        named = self._design.updated_fields(self.schema, self.items, values)
+        steps = self._design.view._step_axis()
         arrays = {
             leaf.path: conformed(leaf, value, shape + steps)
             for leaf, value in zip(named.leaves, named.flatten(values), strict=True)

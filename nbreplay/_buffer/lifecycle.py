@@ -24,7 +24,7 @@ _MEMORY = Memory()
 _COUNTED = ("inserts", "samples", "dropped_updates", "episodes", "breaks")
 _OWN_ATTRIBUTES = {
     *("_design", "_max_extent", "_arena", "_engine", "_lock", "_arrived"),
-    *("_waiting", "_limited", "_wanted", "_closed", "_last_counts"),
+    *("_waiting", "_limited", "_wanted", "_closed", "_last_counts", "_is_on_device"),
 }
 
 
@@ -38,18 +38,17 @@ class Lifecycle:
         fill: Callable[[Engine], None] | None = None,
         arena: Arena | None = None,
     ) -> None:
-        design.check_shareable(schema)
+        design.check_storage(schema)
         self._design, self._max_extent = design, design.view._max_extent()
         self._arena = arena = arena or design.storage._open()
+        self._is_on_device = arena.device_engine is not None
         self._engine: Engine | None = None
         # Re-entrant, so that a signal handler can read the buffer that it interrupts.
         self._lock: Any = threading.RLock()
         self._arrived: Any = threading.Condition(self._lock)
         self._waiting, self._limited = 0, design.limiter is not None
-        self._wanted: Any = [
-            0,
-            0,
-        ]  # The draws of the largest sample that lacks items, and a batch's.
+        # The draws of the largest sample that lacks items, and those of one of its batches.
+        self._wanted: Any = [0, 0]
         self._closed = False
         self._last_counts = dict.fromkeys(_COUNTED, 0)
         try:
@@ -59,12 +58,16 @@ class Lifecycle:
             if isinstance(arena, Segments):
                 self._engine = self._share(SharedEngine(design, schema, arena), arena)
             else:
-                self._engine = Engine(design, schema, arena)
+                self._engine = self._new_engine(schema)
             if fill is not None:
-                fill(self._engine)
+                with self._engine.filled_on_host() as engine:
+                    fill(engine)
         except BaseException:
             arena.close()
             raise
+
+    def _new_engine(self, schema: Schema) -> Engine:
+        return (self._arena.device_engine or Engine)(self._design, schema, self._arena)
 
     def _share(self, engine: SharedEngine, arena: Segments) -> Engine:
         self._lock = self._arrived = arena.lock
@@ -85,7 +88,7 @@ class Lifecycle:
 
     def _note_counts(self) -> None:
         if self._engine is not None:
-            counters = self._engine.core.counters[0]
+            counters = self._engine.counters()[0]
             self._last_counts = {name: int(counters[name]) for name in _COUNTED}
 
     def _let_go(self) -> None:
@@ -114,6 +117,9 @@ class Lifecycle:
         engine = self._engine
         self._check_open()
         return engine
+
+    def _on_host(self) -> Engine | None:
+        return None if (engine := self._engine_if_known()) is None else engine.on_host()
 
     def _check_open(self) -> None:
         if self._closed:
@@ -145,7 +151,7 @@ class Lifecycle:
         """
         with self._lock:
             self._arena.check_owner()
-            checkpoints.save(self._design, self._engine_if_known(), path, progress)
+            checkpoints.save(self._design, self._on_host(), path, progress)
 
     @classmethod
     def load(
@@ -174,7 +180,7 @@ class Lifecycle:
         """An independent buffer in `Memory()`, which goes on exactly as this one would."""
         twin = object.__new__(type(self))
         with self._lock:
-            checkpoints.copy(self._design, self._engine_if_known(), twin._start)
+            checkpoints.copy(self._design, self._on_host(), twin._start)
         return twin
 
     def __copy__(self) -> Self:
@@ -184,9 +190,7 @@ class Lifecycle:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = self._twin()
         for name, value in self._attributes().items():
-            with contextlib.suppress(
-                TypeError
-            ):  # What cannot be copied, such as a lock, is left out.
+            with contextlib.suppress(TypeError):  # What cannot be copied, as a lock, is left out.
                 vars(twin)[name] = copy.deepcopy(value, memo)
         return twin
 
@@ -202,7 +206,7 @@ class Lifecycle:
         if sharing.is_starting_a_child() and (handle := self._handle()):
             return handle
         with self._lock:
-            state = checkpoints.pickled(self._design, self._engine_if_known())
+            state = checkpoints.pickled(self._design, self._on_host())
         return {**state, "attributes": self._attributes()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

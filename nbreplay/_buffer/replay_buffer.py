@@ -72,14 +72,16 @@ class ReplayBuffer(Waiting):
         in_memory = {name: value for name, value in buffer_args.items() if name not in _NOT_PROBED}
         smallest = cls(Design.least_capacity(buffer_args), **in_memory)
         design, arena = smallest._design, smallest._arena
-        probe = smallest._engine or Engine(design, design.inferred_schema(steps, None, True), arena)
+        probe = smallest._engine
+        probe = probe or smallest._new_engine(design.inferred_schema(steps, None, True, arena))
         arrivals = probe.arrivals(steps, None, None, has_time_axis=True)
         rows = max(probe.rows_for(arrivals) + -(-spare // design.stream_count), design.rows)
         if "compress" in buffer_args:  # It may have been an iterator.
             buffer_args["compress"] = design.compress
         buffer = cls(rows * design.stream_count, **{**buffer_args, "fields": probe.schema.fields})
         try:
-            warn_of(buffer._known().store(arrivals), stacklevel=2)
+            with buffer._known().filled_on_host() as engine:
+                warn_of(engine.store(arrivals), stacklevel=2)
         except BaseException:
             buffer.close()
             raise
@@ -135,17 +137,17 @@ class ReplayBuffer(Waiting):
             if engine is None:
                 notices = self._store_first(values, stream, priority, has_time_axis=True)
             else:
-                notices = engine.store(engine.arrivals(values, stream, priority, True))
+                notices = engine.add_steps(values, stream, priority, True)
             self._arrived.notify_all()
         warn_of(notices, stacklevel=2)
 
     def _store_first(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> int:
         self._check_open()
         self._arena.check_owner()
-        schema = self._design.inferred_schema(values, stream, has_time_axis)
+        schema = self._design.inferred_schema(values, stream, has_time_axis, self._arena)
         try:
-            engine = Engine(self._design, schema, self._arena)
-            notices = engine.store(engine.arrivals(values, stream, priority, has_time_axis))
+            engine = self._new_engine(schema)
+            notices = engine.add_steps(values, stream, priority, has_time_axis)
             if engine.written.any():
                 self._engine = engine
         finally:
@@ -207,6 +209,8 @@ class ReplayBuffer(Waiting):
     def get(self, ids: Any, *, keys: Iterable[str] | None = None) -> dict[str, Any]:
         """The batch of these items, or just its `keys`. A dead id raises `KeyError`."""
         with self._lock:
+            if self._is_on_device and self._engine:
+                return self._device_engine().get(ids, keys)
             engine, flat, shape = self._located(ids)
             if engine is None:
                 return {"id": flat.reshape(shape), "weight": np.ones(shape, np.float32)}
@@ -225,12 +229,19 @@ class ReplayBuffer(Waiting):
                 f"probabilities: {selector} has none, as its draws depend on each other"
             )
         with self._lock:
+            if self._is_on_device and self._engine:
+                return self._device_engine().probabilities(ids)
             engine, flat, shape = self._located(ids)
             return (np.empty(0) if engine is None else engine.probabilities(flat)).reshape(shape)
 
     def update_priorities(self, ids: Any, priorities: Any) -> int:
-        """Sets the priorities of the live items among `ids`, and returns how many entries did."""
+        """Sets the priorities of the live items among `ids`, and returns how many entries did.
+
+        On a GPU, which is not asked, it returns None.
+        """
         with self._lock:
+            if self._is_on_device and self._engine:
+                return self._device_engine().update_priorities(ids, priorities)
             engine, flat, shape = self._located(ids)
             given = arguments.flat_priorities(priorities, shape, "priorities", self._max_extent)
             return 0 if engine is None else engine.update_priorities(flat, given)
@@ -246,8 +257,14 @@ class ReplayBuffer(Waiting):
         if step is not None:
             values = arguments.merged(step, values)
         with self._lock:
+            if self._is_on_device and self._engine:
+                return self._device_engine().update(ids, values)
             engine, flat, shape = self._located(ids)
             return 0 if engine is None else engine.update(flat, shape, values)
+
+    def _device_engine(self) -> Any:
+        """It takes ids as the caller gives them, since they may be on the GPU."""
+        return self._engine
 
     def _located(self, ids: Any) -> tuple[Engine | None, np.ndarray, arguments.Shape]:
         """Without an engine, only no ids at all are valid."""

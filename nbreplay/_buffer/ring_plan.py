@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nbreplay._storage.base import ArrayPlan, Use, records, zeros
+from nbreplay._storage.base import Arena, ArrayPlan, Use, records, zeros
 from nbreplay._views.base import Stored, View
 from nbreplay.kernels._codec import KEY_HEADER, MIN_FRAME_BYTES
 from nbreplay.kernels._compressed_ring import PLACE_BYTES, CompressedRing
@@ -76,7 +76,7 @@ def _layouts(
 
 
 def ring_plan(
-    view: View, stored: list[Stored], compress: list[bool], streams: int, rows: int, release: int
+    view: View, stored: list[Stored], compress: list[bool], streams: int, rows: int, arena: Arena
 ) -> Any:
     """`compress` says of each leaf whether it may be compressed. Small ones never are."""
     compressed = [
@@ -84,7 +84,8 @@ def ring_plan(
         for leaf, how in enumerate(stored)
         if compress[leaf] and how.shares is None and how.width >= MIN_FRAME_BYTES
     ]
-    columns, packed_width, nbytes = _columns(stored, compressed, streams * rows, view._packs_rows())
+    packs_rows = view._packs_rows() and arena.packs_rows
+    columns, packed_width, nbytes = _columns(stored, compressed, streams * rows, packs_rows)
     geometry = dict(rows=rows, packed_width=packed_width, history=view._history())
     data: Any = ArrayPlan(nbytes, np.uint8, use=Use.ROWS)
     ring = Ring(
@@ -92,7 +93,7 @@ def ring_plan(
     )
     if not compressed:
         return ring
-    layouts, nbytes = _layouts(stored, compressed, streams, rows, release)
+    layouts, nbytes = _layouts(stored, compressed, streams, rows, arena.release_advice)
     reserved: Any = ArrayPlan(nbytes, np.uint8, use=Use.RECORDS)
     logs = zeros(len(compressed) * streams, LOG)
     return CompressedRing(*ring, records(LAYOUT, *layouts), logs, zeros(1, np.int64), reserved)

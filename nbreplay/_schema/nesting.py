@@ -74,8 +74,15 @@ def declared_fields(fields: Any) -> dict[str, Nest]:
     return _build(fields, _declared_field)
 
 
-def inferred_fields(values: Mapping[str, Any], leading: int) -> dict[str, Nest]:
-    return _build(values, lambda value, path: infer_field(value, leading, label_of(path)))
+def inferred_fields(
+    values: Mapping[str, Any], leading: int, described: Callable[[Any, str], Any]
+) -> dict[str, Nest]:
+    """`described` takes a value and its label, and gives a host value of that shape and dtype."""
+
+    def to_field(value: Any, path: Path) -> Field:
+        return infer_field(described(value, label := label_of(path)), leading, label)
+
+    return _build(values, to_field)
 
 
 def map_fields(change: Callable[[Field], Any], nest: Nest) -> Nest:

@@ -64,6 +64,8 @@ class Arena(abc.ABC):
     """What one open buffer holds of a storage."""
 
     is_on_disk = False
+    packs_rows = True  # Whether small leaves may share a row.
+    device_engine: Any = None  # What stands in for `Engine`, if the arrays are not the host's.
     release_advice = NO_ADVICE  # What gives back the pages of `Use.RECORDS` that have died.
 
     @abc.abstractmethod
@@ -92,6 +94,10 @@ class Arena(abc.ABC):
     def close(self) -> None:  # noqa: B027
         """Arrays that are still referred to stay safe to use."""
 
+    def described(self, value: Any, label: str) -> Any:
+        """Something on the host that has the shape and dtype of a caller's value."""
+        return value
+
     def allocate(self, plan: Any) -> Any:
         """Nested named tuples of plans, as the same tuples of arrays."""
         return self._arrays(plan, initialise=True)
@@ -108,6 +114,9 @@ class Arena(abc.ABC):
 
 
 class Storage(abc.ABC):
+    def _check(self, design: Any, has_fields: bool) -> None:  # noqa: B027
+        """Refuses a buffer that it cannot serve."""
+
     @abc.abstractmethod
     def _open(self) -> Arena:
         """For a new buffer."""

@@ -15,7 +15,7 @@ from nbreplay._schema.nesting import Schema
 from nbreplay._selectors.prioritized import Prioritized
 from nbreplay._selectors.uniform import Uniform
 from nbreplay._storage.memory import Memory, format_bytes
-from nbreplay.kernels._engine import _refuse_priority
+from nbreplay.kernels._engine import refuse_priority
 
 
 def check_shardable(design: Design) -> None:
@@ -54,7 +54,7 @@ def checked_priorities(
         largest = design.selector._largest_priority()
     if not (sound := (priorities >= 0.0) & (priorities <= largest)).all():
         position = int(sound.argmin())
-        _refuse_priority(name, float(priorities[position]), position, largest)
+        refuse_priority(name, float(priorities[position]), position, largest)
     return priorities
 
 

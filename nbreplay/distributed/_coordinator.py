@@ -21,7 +21,7 @@ from nbreplay.distributed import _actors, _folder
 from nbreplay.distributed._actors import DeadShardError, Refs
 from nbreplay.distributed._draws import Scale, Shares, Summary, seeds_from
 from nbreplay.distributed._layout import Layout
-from nbreplay.kernels._items import _refuse_unissued, needs_wide_ids
+from nbreplay.kernels._items import needs_wide_ids, refuse_unissued
 
 
 class Sample(NamedTuple):
@@ -144,7 +144,7 @@ class Coordinator:
                     f"ids: expected int64, as ids have passed 2**31; got {narrow_dtype}"
                 )
             if len(unissued := self._unissued(ids)):
-                _refuse_unissued(int(unissued[0]))
+                refuse_unissued(int(unissued[0]))
         return dict(self._layout.split(ids % self._design.stream_count))
 
     def update_priorities(

@@ -60,12 +60,13 @@ def load(dataset: "MinariDataset | str", *, spare: int = 0, **buffer_args: Any) 
 
     buffer = ReplayBuffer(rows * design.stream_count, **buffer_args)
     try:
-        engine = buffer._known()
-        for position, stream in enumerate(streams):
-            for steps in _runs(dataset[position], engine.schema.fields):
-                warn_of(engine.store(engine.arrivals(steps, stream, None, True)), stacklevel=2)
-                buffer.end_episode(stream)  # For `Sequences` whose episode_end is only one flag.
-                design.view._expect_no_filler(engine.core.view_state, stream)
+        with buffer._known().filled_on_host() as engine:
+            for position, stream in enumerate(streams):
+                for steps in _runs(dataset[position], engine.schema.fields):
+                    warn_of(engine.add_steps(steps, stream, None, True), stacklevel=2)
+                    # For `Sequences` whose episode_end is only one flag.
+                    engine.end_episodes(np.array([stream], np.int64))
+                    design.view._expect_no_filler(engine.core.view_state, stream)
     except BaseException:
         buffer.close()
         raise

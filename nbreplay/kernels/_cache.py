@@ -96,3 +96,16 @@ def enable_cache(dispatcher: Any) -> None:
     with contextlib.suppress(RuntimeError, OSError):
         if release_stamp():
             dispatcher._cache = _KernelCache(dispatcher.py_func)
+
+
+def cached(function: Callable[..., Any], key: object, build: Callable[[], Any]) -> Any:
+    """What `build` makes of `function` for another target. `key` is all else that decides it."""
+    entries = None
+    with contextlib.suppress(RuntimeError, OSError):
+        entries = _KernelCache(function)._cache_file if release_stamp() else None
+    if entries is None or (built := entries.load(key)) is None:
+        built = build()
+        with contextlib.suppress(OSError):
+            if entries is not None:
+                entries.save(key, built)
+    return built

@@ -67,7 +67,7 @@ class Outgoing(NamedTuple):
 
 
 @refusal
-def _refuse_priority(name: str, priority: float, position: int, largest: float) -> None:
+def refuse_priority(name: str, priority: float, position: int, largest: float) -> None:
     raise RefusedValueError(
         "{}: expected finite numbers from 0 to {:.3g}, got {} at position {}",
         name,
@@ -81,11 +81,11 @@ def _refuse_priority(name: str, priority: float, position: int, largest: float) 
 def _check_priorities(name: str, priorities: np.ndarray, largest: float) -> None:
     for i in range(len(priorities)):
         if not 0.0 <= priorities[i] <= largest:
-            _refuse_priority(name, priorities[i], i, largest)
+            refuse_priority(name, priorities[i], i, largest)
 
 
 @inline
-def _follow(core: Core, stream: int, oldest: int, settled: int) -> None:
+def follow_view(core: Core, stream: int, oldest: int, settled: int) -> None:
     """Ends the items before row `oldest`, then starts the new ones before row `settled`."""
     items = core.items
     queue = items.queues[stream]
@@ -132,7 +132,7 @@ def add_steps(core: Core, steps: Incoming, with_priorities: bool) -> bool:
             priority = steps.priorities[step] if with_priorities else np.nan
             _selector.on_row(core.selector, core.items, stream, row, priority)
             oldest, settled = _view.item_rows(core.view_state, core.ring, stream)
-            _follow(core, stream, oldest, settled)
+            follow_view(core, stream, oldest, settled)
             counters.inserts += 1
         end_change(core)
         j = j + 1 if j + 1 < len(steps.streams) else 0
@@ -145,7 +145,7 @@ def end_episode(core: Core, stream: int) -> None:
     begin_change(core, stream, False)
     _view.close_episode(core.view_state, core.ring, core.counters[0], stream)
     oldest, settled = _view.item_rows(core.view_state, core.ring, stream)
-    _follow(core, stream, oldest, settled)
+    follow_view(core, stream, oldest, settled)
     end_change(core)
     _selector.commit(core.selector, core.items)
 
@@ -156,7 +156,7 @@ def clear(core: Core) -> None:
         begin_change(core, stream, False)
         _view.forget_episode(core.view_state, stream)
         written = core.ring.written[stream]
-        _follow(core, stream, written, written)
+        follow_view(core, stream, written, written)
         forget_rows(core.ring, stream, written - core.ring.geometry[0].history)
         end_change(core)
     _selector.commit(core.selector, core.items)
@@ -204,7 +204,7 @@ def draw(core: Core, batch: Outgoing, batch_size: int, beta: float) -> bool:
 
 
 @refusal
-def _refuse_dead(item_id: int) -> None:
+def refuse_dead(item_id: int) -> None:
     raise RefusedKeyError(
         "id {} names no item: it was overwritten or cleared, or no complete item starts there",
         item_id,
@@ -217,7 +217,7 @@ def choose(core: Core, ids: np.ndarray, batch: Outgoing) -> None:
     ids_to_slots(core.items, core.ring.written, ids, batch.slots)
     for i in range(len(ids)):
         if batch.slots[i] == DEAD:
-            _refuse_dead(ids[i])
+            refuse_dead(ids[i])
         batch.weights[i] = 1.0
 
 

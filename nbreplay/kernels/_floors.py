@@ -17,7 +17,7 @@ def floors_length(capacity: int) -> int:
 
 
 @inline
-def _node_floor(values: np.ndarray, at: int) -> float:
+def node_floor(values: np.ndarray, at: int) -> float:
     floor = np.inf
     for child in range(at, at + FANOUT):
         floor = min(floor, values[child] if values[child] > 0.0 else np.inf)
@@ -29,12 +29,12 @@ def refresh_floors(floors: np.ndarray, tree: np.ndarray, leaves: np.ndarray) -> 
     capacity = int(tree[CAPACITY])
     for leaf in leaves:
         node = leaf >> FANOUT_BITS
-        floor = _node_floor(tree, LEAVES + node * FANOUT)
+        floor = node_floor(tree, LEAVES + node * FANOUT)
         level, start = 1, 0
         while start < len(floors) and floors[start + node] != floor:
             floors[start + node] = floor
             node >>= FANOUT_BITS
-            floor = _node_floor(floors, start + node * FANOUT)
+            floor = node_floor(floors, start + node * FANOUT)
             level, start = level + 1, start + level_length(capacity, level)
 
 
@@ -66,5 +66,5 @@ def block_index(capacity: int, level: int, block: int) -> int:
 @helper
 def smallest_mass(floors: np.ndarray, tree: np.ndarray) -> float:
     if len(floors) == 0:
-        return _node_floor(tree, LEAVES)
-    return _node_floor(floors, len(floors) - FANOUT)
+        return node_floor(tree, LEAVES)
+    return node_floor(floors, len(floors) - FANOUT)

@@ -47,7 +47,7 @@ def item_count(items: Items) -> int:
 
 
 @inline
-def _recount(items: Items, stream: int, change: int) -> None:
+def recount(items: Items, stream: int, change: int) -> None:
     items.queues[stream].count += change
     node = stream + 1
     while node < len(items.counts):
@@ -62,7 +62,7 @@ def append_item(items: Items, stream: int, slot: int, extent: int) -> None:
     items.alive[slot] = True
     if len(items.extents):
         items.extents[slot] = extent
-    _recount(items, stream, 1)
+    recount(items, stream, 1)
 
 
 @helper
@@ -75,7 +75,7 @@ def enlist_items(items: Items, stream: int) -> None:
         order[np.uint64(count)] = slot
         count += items.alive[np.uint64(slot)]
         slot = slot_after(start, rows, slot, 1)
-    _recount(items, stream, count)
+    recount(items, stream, count)
 
 
 @inline
@@ -84,7 +84,7 @@ def drop_oldest_item(items: Items, stream: int, slot: int) -> None:
     following = queue.front + 1
     queue.front = following if following < queue.rows else 0
     items.alive[slot] = False
-    _recount(items, stream, -1)
+    recount(items, stream, -1)
 
 
 @inline
@@ -160,7 +160,7 @@ def items_before(items: Items, stream: int, distance: int) -> int:
 
 
 @refusal
-def _refuse_unissued(item_id: int) -> None:
+def refuse_unissued(item_id: int) -> None:
     raise RefusedKeyError("id {} is negative or past its stream's newest row", item_id)
 
 
@@ -174,7 +174,7 @@ def ids_to_slots(items: Items, written: np.ndarray, ids: np.ndarray, slots: np.n
         row = int(np.uint64(max(item_id, 0)) // np.uint64(streams))
         stream = max(item_id, 0) - row * streams
         if item_id < 0 or row >= written[stream]:
-            _refuse_unissued(item_id)
+            refuse_unissued(item_id)
         queue = items.queues[stream]
         slot = slot_of(queue.rows, stream, row)
         exists = (queue.oldest <= row) & (row < queue.settled) & items.alive[slot]

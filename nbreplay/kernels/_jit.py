@@ -123,7 +123,11 @@ def refusal(function: Function) -> Function:
     return _helper(function, _compiled(function, no_cpython_wrapper=True, _nrt=True))
 
 
-_IMPLEMENTATIONS: dict[Callable[..., Any], dict[type, Any]] = {}
+# What the functions below were made from, so that another target can compile them too.
+IMPLEMENTATIONS: dict[Callable[..., Any], dict[type, Callable[..., Any]]] = {}
+NATIVES: dict[Callable[..., Any], tuple[Callable[..., Any], Callable[..., Any]]] = {}
+
+_PARTS: dict[Callable[..., Any], dict[type, Any]] = {}
 
 
 def interface(default: Function) -> Function:
@@ -134,7 +138,7 @@ def interface(default: Function) -> Function:
     def front(first: Any, *rest: Any) -> Any:
         return by_class.get(type(first), by_class[object])(first, *rest)
 
-    _IMPLEMENTATIONS[front] = by_class
+    _PARTS[front], IMPLEMENTATIONS[front] = by_class, {}
     implements(front, object)(default)
     if JIT_ENABLED:
         _route(front, lambda given: by_class.get(given[0].instance_class, by_class[object]))
@@ -143,7 +147,8 @@ def interface(default: Function) -> Function:
 
 def implements(front: Callable[..., Any], state_class: type) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        _IMPLEMENTATIONS[front][state_class] = _part(function, forceinline=True)
+        _PARTS[front][state_class] = _part(function, forceinline=True)
+        IMPLEMENTATIONS[front][state_class] = function
         return function
 
     return register
@@ -153,9 +158,11 @@ def native(definition: Callable[..., Any]) -> Callable[[Function], Function]:
     """`definition` is what `numba.extending.intrinsic` takes."""
 
     def choose(python_body: Function) -> Function:
-        if not JIT_ENABLED:
-            return python_body
-        return cast(Function, extending.intrinsic(prefer_literal=True)(definition))
+        chosen = python_body
+        if JIT_ENABLED:
+            chosen = extending.intrinsic(prefer_literal=True)(definition)
+        NATIVES[chosen] = definition, python_body
+        return chosen
 
     return choose
 

@@ -60,7 +60,7 @@ def _to_half(value: float, code: int) -> int:
     else:
         exponent = max(math.frexp(size)[1] - 1, lowest) if size else lowest
         # A significand that rounds up to the next power of two carries into the exponent.
-        significand = int(np.rint(math.ldexp(size, places - exponent)))
+        significand = round(math.ldexp(size, places - exponent))
         bits = min(((exponent - lowest) << places) + significand, infinity)
     return bits | (0x8000 if math.copysign(1.0, value) < 0.0 else 0)
 

@@ -82,17 +82,22 @@ def _unbox_handle(handle_type: _HandleType, number: Any, c: Any) -> Any:
 extending.unbox(_HandleType)(_unbox_handle)
 
 
+def arrays_listed_at(context: Any, builder: Any, table: Any, nest_type: Any) -> Any:
+    """IR for the nest whose arrays' addresses and lengths are in `table`."""
+    cells = (builder.load(builder.gep(table, [_I64(i)])) for i in itertools.count())
+
+    def rebuild(member: Any) -> Any:
+        if isinstance(member, types.BaseTuple):
+            return context.make_tuple(builder, member, [rebuild(inner) for inner in member])
+        pointer = builder.inttoptr(next(cells), _I64.as_pointer())
+        return borrowed_array(context, builder, member, pointer, next(cells))
+
+    return rebuild(nest_type)
+
+
 def _unpin(typing: Any, handle: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        cells = (builder.load(builder.gep(args[0], [_I64(i)])) for i in itertools.count())
-
-        def rebuild(nest_type: Any) -> Any:
-            if isinstance(nest_type, types.BaseTuple):
-                return context.make_tuple(builder, nest_type, [rebuild(t) for t in nest_type])
-            pointer = builder.inttoptr(next(cells), _I64.as_pointer())
-            return borrowed_array(context, builder, nest_type, pointer, next(cells))
-
-        return rebuild(handle.target)
+        return arrays_listed_at(context, builder, args[0], handle.target)
 
     return handle.target(handle), lower
 

@@ -6,6 +6,7 @@ The relative error is about 2**-52 times the larger of 2 and |log2(result)|.
 import math
 
 import numpy as np
+from numpy import floor  # By name, so that a GPU, which lacks it, can be given another.
 
 from nbreplay.kernels._jit import inline
 
@@ -41,7 +42,7 @@ def log2(value: float) -> float:
 def exp2(value: float) -> float:
     value = _BEYOND_RANGE if value > _BEYOND_RANGE else value
     value = -_BEYOND_RANGE if value < -_BEYOND_RANGE else value
-    nearest = np.floor(value + 0.5)
+    nearest = floor(value + 0.5)
     series = 0.0
     for term in range(len(_EXP_SERIES)):
         series = series * (value - nearest) + _EXP_SERIES[term]

@@ -3,7 +3,7 @@
 A live item's leaf holds its mass, (priority + eps) ** alpha, and every other leaf holds 0.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -120,7 +120,7 @@ def row_mass(selector: PrioritizedState, priority: float) -> float:
 
 
 @inline
-def _pending_index(selector: PrioritizedState, stream: int, row: int) -> int:
+def pending_index(selector: Any, stream: int, row: int) -> int:
     rows = selector.settings[0].pending_rows
     return stream * rows + (row & (rows - 1))
 
@@ -134,12 +134,12 @@ def _largest_priority(selector: PrioritizedState) -> float:
 def _on_row(
     selector: PrioritizedState, items: Items, stream: int, row: int, priority: float
 ) -> None:
-    selector.pending[_pending_index(selector, stream, row)] = row_mass(selector, priority)
+    selector.pending[pending_index(selector, stream, row)] = row_mass(selector, priority)
 
 
 @implements(_selector.on_birth, PrioritizedState)
 def _on_birth(selector: PrioritizedState, items: Items, stream: int, row: int, slot: int) -> None:
-    set_mass(selector, items, slot, selector.pending[_pending_index(selector, stream, row)])
+    set_mass(selector, items, slot, selector.pending[pending_index(selector, stream, row)])
 
 
 @implements(_selector.on_death, PrioritizedState)
@@ -301,7 +301,7 @@ def _weigh_items(
 
 
 @inline
-def _chance_of(mass: float, total: float, items: Items) -> float:
+def chance_of(mass: float, total: float, items: Items) -> float:
     if total == 0.0:
         return 1.0 / item_count(items)
     return 0.0 if mass < INFINITE_MASS <= total else mass / total
@@ -309,7 +309,7 @@ def _chance_of(mass: float, total: float, items: Items) -> float:
 
 @implements(_selector.draw_chance, PrioritizedState)
 def _draw_chance(selector: PrioritizedState, items: Items, slot: int) -> float:
-    return _chance_of(selector.tree[LEAVES + slot], total_mass(selector.tree), items)
+    return chance_of(selector.tree[LEAVES + slot], total_mass(selector.tree), items)
 
 
 @implements(_selector.chance_bounds, PrioritizedState)
@@ -321,7 +321,7 @@ def _chance_bounds(
     floor, has_zero = selector.floors[at], selector.has_zero[at]
     if floor == 0.0 and not has_zero:
         return np.inf, np.inf
-    least = _chance_of(0.0 if has_zero else floor, total, items)
-    if total > 0.0 and _chance_of(tree[len(tree) - len(selector.floors) + at], total, items) == 0.0:
+    least = chance_of(0.0 if has_zero else floor, total, items)
+    if total > 0.0 and chance_of(tree[len(tree) - len(selector.floors) + at], total, items) == 0.0:
         return least, np.inf
-    return least, _chance_of(INFINITE_MASS if total >= INFINITE_MASS else floor, total, items)
+    return least, chance_of(INFINITE_MASS if total >= INFINITE_MASS else floor, total, items)

@@ -21,6 +21,12 @@ def window_steps(
 
 
 @inline
+def rounded_product(one: float, other: float) -> float:
+    """A GPU must be told not to fuse it with a sum, which would round otherwise."""
+    return one * other
+
+
+@inline
 def discounted_sum(
     rewards: np.ndarray,
     at: int,
@@ -36,7 +42,8 @@ def discounted_sum(
     total, scale = load_real(rewards, at + slot * stride, code), 1.0
     for i in range(1, steps):
         scale *= gamma
-        total += scale * load_real(rewards, at + slot_after(start, rows, slot, i) * stride, code)
+        reward = load_real(rewards, at + slot_after(start, rows, slot, i) * stride, code)
+        total += rounded_product(scale, reward)
     return total
 
 

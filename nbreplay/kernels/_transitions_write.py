@@ -24,10 +24,15 @@ from nbreplay.kernels._transitions import (
 )
 
 # A step's plan is its row's marks (FIRST if it starts an episode), with these.
-_FILLER = 32
+FILLER = 32
 _BREAKS = 64
 _LOOKS_LIKE_FILLER = 128
 
+UNSHIFTED = (
+    "next_obs: with stacked=True, expected obs shifted by one frame, as the episode goes on; "
+    "got another stack (stream {}, step {} of this call). Check frame_stack and stack_axis, "
+    "and set autoreset if the environment emits filler steps"
+)
 _ENOUGH_BREAKS_TO_WARN = 16
 
 
@@ -91,13 +96,52 @@ def _shifts_by_one(view: TransitionsState, ring: Ring, sources: np.ndarray, step
 
 @refusal
 def _refuse_unshifted(stream: int, time: int) -> None:
-    raise RefusedValueError(
-        "next_obs: with stacked=True, expected obs shifted by one frame, as the episode goes on; "
-        "got another stack (stream {}, step {} of this call). Check frame_stack and stack_axis, "
-        "and set autoreset if the environment emits filler steps",
-        stream,
-        time,
-    )
+    raise RefusedValueError(UNSHIFTED, stream, time)
+
+
+@inline
+def plan_of(settings: Any, sources: np.ndarray, step: int, phase: int, follows: bool) -> int:
+    """How to store a step whose next_obs is no whole stack. It `follows` if obs is the last one."""
+    if follows and phase == JUST_ENDED and settings.drops_filler:
+        return FILLER
+    how = STEP
+    how |= TERMINATED if span_bytes(sources[settings.terminated_leaf])[step] else 0
+    how |= TRUNCATED if span_bytes(sources[settings.terminated_leaf + 1])[step] else 0
+    if not (follows and phase == OPEN):
+        how |= FIRST | (_BREAKS if phase == OPEN else 0)
+        how |= _LOOKS_LIKE_FILLER if follows and settings.suspects_filler else 0
+    return how
+
+
+@inline
+def phase_after(how: int) -> int:
+    if how & FILLER:
+        return CLOSED
+    return JUST_ENDED if how & ENDS else OPEN
+
+
+@inline
+def next_frames(settings: Any, how: int) -> int:
+    """How many of its next_obs' frames a step stores."""
+    return settings.given_frames if how & WHOLE_NEXT else 1
+
+
+@inline
+def rows_needed(view: TransitionsState, ring: Ring, stream: int, how: int, is_first: bool) -> int:
+    """A call's first step also needs the stored frames of its obs."""
+    settings = view.settings[0]
+    if how & FILLER:
+        return 0
+    if how & FIRST:
+        return settings.given_frames + next_frames(settings, how)
+    stored = ring.written[stream] - view.episodes[stream].first_row + settings.given_frames - 1
+    return (min(settings.frames, stored) if is_first else 0) + next_frames(settings, how)
+
+
+@inline
+def are_mostly_breaks(settings: Any, breaks: int, inserts: int) -> bool:
+    mostly = breaks >= max(_ENOUGH_BREAKS_TO_WARN, inserts // 2 + 1)
+    return mostly and max(settings.window, settings.frames) > 1
 
 
 @implements(_view.plan_steps, TransitionsState)
@@ -110,10 +154,7 @@ def _plan_steps(
     n: int,
     plan: np.ndarray,
 ) -> int:
-    settings, episode = view.settings[0], view.episodes[stream]
-    terminated = span_bytes(sources[settings.terminated_leaf])
-    truncated = span_bytes(sources[settings.terminated_leaf + 1])
-    phase, rows = episode.phase, 0
+    settings, phase, rows = view.settings[0], view.episodes[stream].phase, 0
     for step in range(first, len(plan), n):
         if phase == CLOSED:
             follows = False
@@ -121,28 +162,19 @@ def _plan_steps(
             follows = _follows_stored(view, ring, stream, sources, step)
         else:
             follows = _follows_given(view, ring, sources, step, step - n)
-        if follows and phase == JUST_ENDED and settings.drops_filler:
-            plan[step], phase = _FILLER, CLOSED
-            continue
-        how = STEP | (TERMINATED if terminated[step] else 0) | (TRUNCATED if truncated[step] else 0)
-        if not (follows and phase == OPEN):
-            how |= FIRST | (_BREAKS if phase == OPEN else 0)
-            how |= _LOOKS_LIKE_FILLER if follows and settings.suspects_filler else 0
-            rows += settings.given_frames
-        elif step == first:  # It also needs the stored frames of its obs.
-            stored = ring.written[stream] - episode.first_row + settings.given_frames - 1
-            rows += min(settings.frames, stored)
-        if settings.given_frames > 1 and not _shifts_by_one(view, ring, sources, step):
+        how = plan_of(settings, sources, step, phase, follows)
+        is_stack = how != FILLER and settings.given_frames > 1
+        if is_stack and not _shifts_by_one(view, ring, sources, step):
             if not how & ENDS:
                 _refuse_unshifted(stream, step // n)
             how |= WHOLE_NEXT
-        rows += settings.given_frames if how & WHOLE_NEXT else 1
-        plan[step], phase = how, JUST_ENDED if how & ENDS else OPEN
+        rows += rows_needed(view, ring, stream, how, step == first)
+        plan[step], phase = how, phase_after(how)
     return rows
 
 
 @helper
-def _append_frames(
+def write_frames(
     view: TransitionsState,
     ring: Ring,
     stream: int,
@@ -151,13 +183,18 @@ def _append_frames(
     is_next: bool,
     count: int,
 ) -> None:
-    """Stores the newest `count` frames of a step's obs or next_obs, as new rows."""
+    """Puts the newest `count` frames of a step's obs or next_obs in the stream's next rows."""
     rows, written = ring.geometry[0].rows, ring.written[stream]
     for leaf in range(view.settings[0].obs_leaves):
         column, frames = ring.columns[leaf], _given_frames(view, ring, sources, step, leaf, is_next)
         for i in range(count):
             at = len(frames) - (count - i) * column.width
             write_leaf(ring, leaf, slot_of(rows, stream, written + i), frames, at)
+
+
+@inline
+def _append_rows(view: TransitionsState, ring: Ring, stream: int, count: int) -> None:
+    rows, written = ring.geometry[0].rows, ring.written[stream]
     for i in range(count):
         view.marks[slot_of(rows, stream, written + i)] = 0
     ring.written[stream] = written + count
@@ -174,7 +211,7 @@ def _write_step(
     how: int,
 ) -> int:
     settings, episode = view.settings[0], view.episodes[stream]
-    if how & _FILLER:
+    if how & FILLER:
         episode.phase = CLOSED
         return _view.NO_ROW
     if how & _LOOKS_LIKE_FILLER:
@@ -182,11 +219,11 @@ def _write_step(
     if how & _BREAKS:
         _view.close_episode(view, ring, counters, stream)
         counters.breaks += 1
-        mostly = counters.breaks >= max(_ENOUGH_BREAKS_TO_WARN, counters.inserts // 2 + 1)
-        if mostly and max(settings.window, settings.frames) > 1:
+        if are_mostly_breaks(settings, counters.breaks, counters.inserts):
             counters.noticed |= _view.MOSTLY_BREAKS
     if how & FIRST:
-        _append_frames(view, ring, stream, sources, step, False, settings.given_frames)
+        write_frames(view, ring, stream, sources, step, False, settings.given_frames)
+        _append_rows(view, ring, stream, settings.given_frames)
         episode.first_row = ring.written[stream] - 1
     row = episode.last_step = ring.written[stream] - 1
     slot = slot_of(ring.geometry[0].rows, stream, row)
@@ -194,9 +231,9 @@ def _write_step(
     view.marks[slot] = how & (STEP | ENDS | WHOLE_NEXT | padded)
     write_leaves(ring, slot, sources, step, settings.obs_leaves, settings.reward_leaf + 1)
     write_leaves(ring, slot, sources, step, settings.terminated_leaf + 2, len(ring.columns))
-    next_frames = settings.given_frames if how & WHOLE_NEXT else 1
-    _append_frames(view, ring, stream, sources, step, True, next_frames)
-    episode.phase = JUST_ENDED if how & ENDS else OPEN
+    write_frames(view, ring, stream, sources, step, True, next_frames(settings, how))
+    _append_rows(view, ring, stream, next_frames(settings, how))
+    episode.phase = phase_after(how)
     counters.episodes += episode.phase == JUST_ENDED
     return row
 

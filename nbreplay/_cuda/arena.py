@@ -1,0 +1,49 @@
+"""What one open buffer holds of a GPU. Importing this imports CUDA."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from nbreplay._cuda import backend
+from nbreplay._cuda.engine import DeviceEngine
+from nbreplay._cuda.gpu import Gpu
+from nbreplay._cuda.lent import on_device
+from nbreplay._cuda.queue import Queue
+from nbreplay._cuda.resident import WAYS_OUT, Resident, device_bytes
+from nbreplay._storage.base import Arena, ArrayPlan
+
+
+@functools.cache
+def gpu_at(index: int) -> Gpu:
+    if backend.IS_SIMULATED:
+        from nbreplay._cuda.simulator import SimulatedGpu
+
+        return SimulatedGpu(index)
+    from nbreplay._cuda.driver import RealGpu
+
+    return RealGpu(index)
+
+
+class DeviceArena(Arena):
+    packs_rows = False  # In columns of their own, values are aligned, and move in wide words.
+    device_engine = DeviceEngine
+
+    def __init__(self, index: int) -> None:
+        self.gpu = gpu_at(index)
+
+    def check_room(self, plan: Any, what: str) -> None:
+        with self.gpu.current():
+            self.gpu.check_room(device_bytes(plan), what, WAYS_OUT)
+
+    def zeroed_bytes(self, plan: ArrayPlan) -> np.ndarray:
+        raise TypeError("device memory is no numpy array")
+
+    def allocate(self, plan: Any) -> Resident:
+        with self.gpu.current():
+            return Resident(self.gpu, plan)
+
+    def described(self, value: Any, label: str) -> Any:
+        with self.gpu.current():
+            lent = on_device(Queue(self.gpu), value, label)
+        return value if lent is None else lent.stand_in()

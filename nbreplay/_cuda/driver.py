@@ -1,0 +1,182 @@
+"""A real GPU, through NVIDIA's bindings of the driver.
+
+Numba's dispatcher takes longer to launch a kernel than most of ours take to run, so Numba only
+compiles them. They are launched from here, with their arguments packed in place.
+"""
+
+import functools
+import itertools
+import struct
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from nbreplay._cuda import backend, compiling, dlpack
+from nbreplay._cuda.gpu import DEFAULT_STREAM, Gpu, Grids, Launcher
+from nbreplay.kernels._pinned import address_of
+
+_SUCCESS = driver.CUresult.CUDA_SUCCESS
+_BLOCKS_FOR_A_PROCESSOR = 4
+_PHASE_SETS = 512
+_HAS_CONTEXT_EVENTS = 12050  # The driver's CUDA version.
+_NO_GPU = (
+    "storage=Cuda() found no usable GPU ({}). Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, use "
+    "storage=Memory(), or set NUMBA_ENABLE_CUDASIM=1 to try small buffers on Numba's simulator"
+)
+
+_stream = functools.lru_cache(256)(driver.CUstream)  # The bindings would wrap an integer each time.
+
+
+def _checked(outcome: tuple[Any, ...]) -> Any:
+    """What a driver call returned after its status, if anything."""
+    if (status := outcome[0]) != _SUCCESS:
+        if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise MemoryError("the GPU is out of memory. Use a smaller capacity or batch")
+        raise RuntimeError(f"the CUDA driver reported {status.name}")
+    return outcome[1] if len(outcome) > 1 else None
+
+
+def _gpu_count() -> int:
+    try:
+        _checked(driver.cuInit(0))
+        return _checked(driver.cuDeviceGetCount())
+    except (RuntimeError, OSError) as error:
+        raise RuntimeError(_NO_GPU.format(error)) from None
+
+
+class _Event:
+    def __init__(self) -> None:
+        flags = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
+        self.handle = _checked(driver.cuEventCreate(int(flags)))
+        weakref.finalize(self, driver.cuEventDestroy, self.handle).atexit = False
+
+    def has_passed(self) -> bool:
+        return driver.cuEventQuery(self.handle)[0] != driver.CUresult.CUDA_ERROR_NOT_READY
+
+
+class RealGpu(Gpu):
+    """It shares the device's primary context with torch, JAX and CuPy."""
+
+    block_threads = backend.BLOCK_THREADS
+
+    def __init__(self, index: int) -> None:
+        if index >= (count := _gpu_count()):
+            raise RuntimeError(_NO_GPU.format(f"device={index}, and the driver has {count}"))
+        device, known = _checked(driver.cuDeviceGet(index)), driver.CUdevice_attribute
+        major, minor, processors = (
+            _checked(driver.cuDeviceGetAttribute(attribute, device))
+            for attribute in (
+                known.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                known.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                known.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+            )
+        )
+        self.index, self.dlpack_device = index, (dlpack.CUDA, index)
+        self.most_blocks, self._capability = _BLOCKS_FOR_A_PROCESSOR * processors, (major, minor)
+        self._context = _checked(driver.cuDevicePrimaryCtxRetain(device))
+        self._context_address = int(self._context)
+        self._has_context_events = _checked(driver.cuDriverGetVersion()) >= _HAS_CONTEXT_EVENTS
+        self._function = functools.cache(self._load)
+
+    def enter(self) -> Any:
+        previous = _checked(driver.cuCtxGetCurrent())
+        if int(previous) == self._context_address:
+            return None
+        _checked(driver.cuCtxSetCurrent(self._context))
+        return previous
+
+    def leave(self, entered: Any) -> None:
+        if entered is not None:
+            _checked(driver.cuCtxSetCurrent(entered))
+
+    def callers_stream(self) -> int:
+        torch = sys.modules.get("torch")
+        if torch is None or not torch.cuda.is_initialized():
+            return DEFAULT_STREAM
+        # The public way builds a Stream, which takes as long as a launch.
+        if (raw_stream := getattr(torch._C, "_cuda_getCurrentRawStream", None)) is not None:
+            return raw_stream(self.index) or DEFAULT_STREAM
+        return torch.cuda.current_stream(self.index).cuda_stream or DEFAULT_STREAM
+
+    def free_bytes(self) -> int:
+        return _checked(driver.cuMemGetInfo())
+
+    def allocate(self, nbytes: int) -> int:
+        return int(_checked(driver.cuMemAlloc(nbytes)))
+
+    def free(self, address: int) -> None:
+        _checked(driver.cuCtxSynchronize())
+        _checked(driver.cuMemFree(address))
+
+    def holds(self, address: int) -> bool:
+        attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        status, index = driver.cuPointerGetAttribute(attribute, address)
+        return status == _SUCCESS and index == self.index
+
+    def zero(self, address: int, nbytes: int, stream: int) -> None:
+        _checked(driver.cuMemsetD8Async(address, 0, nbytes, _stream(stream)))
+
+    def upload(self, address: int, array: np.ndarray, stream: int) -> None:
+        if array.nbytes:
+            source = address_of(array)
+            _checked(driver.cuMemcpyHtoDAsync(address, source, array.nbytes, _stream(stream)))
+
+    def download(self, array: np.ndarray, address: int, stream: int) -> None:
+        if array.nbytes:
+            target = address_of(array)
+            _checked(driver.cuMemcpyDtoHAsync(target, address, array.nbytes, _stream(stream)))
+            self.finish(stream)
+
+    def _load(self, kernel: Callable[..., None]) -> Any:
+        symbol, code = compiling.machine_code(kernel, self._capability)
+        module = _checked(driver.cuModuleLoadData(code))
+        return _checked(driver.cuModuleGetFunction(module, symbol.encode()))
+
+    def launcher(self, kernel: Callable[..., None]) -> Launcher:
+        function, kinds = self._function(kernel), compiling.parameter_kinds(kernel)[1:]
+        pack: Any = struct.Struct("".join("q" if kind is int else "d" for kind in kinds)).pack_into
+        # The driver takes a pointer to each argument. Each set of phases has a row of those.
+        cells = np.arange(-len(kinds), _PHASE_SETS)
+        pointers = np.empty((_PHASE_SETS, 1 + len(kinds)), np.int64)
+        pointers[:, 0] = address_of(cells) + 8 * (len(kinds) + np.arange(_PHASE_SETS))
+        pointers[:, 1:] = address_of(cells) + 8 * np.arange(len(kinds))
+        block = self.block_threads
+
+        @functools.lru_cache(64)
+        def calls(stream: int, grids: Grids) -> list[tuple[Any, ...]]:
+            on = _stream(stream)
+            return [
+                (function, blocks, 1, 1, block, 1, 1, 0, on, address_of(pointers[phases]), 0)
+                for phases, blocks in grids
+            ]
+
+        def launch(stream: int, grids: Grids, *arguments: Any) -> None:
+            pack(cells, 0, *arguments)
+            # With no Python between the launches, an interrupt cannot leave a call half done.
+            for outcome in list(itertools.starmap(driver.cuLaunchKernel, calls(stream, grids))):
+                _checked(outcome)
+
+        return launch
+
+    def finish(self, stream: int) -> None:
+        _checked(driver.cuStreamSynchronize(_stream(stream)))
+
+    def order(self, stream: int, after: int | None) -> None:
+        if after is None and not self._has_context_events:
+            _checked(driver.cuCtxSynchronize())
+            return
+        event = _Event()
+        if after is None:
+            _checked(driver.cuCtxRecordEvent(self._context, event.handle))
+        else:
+            _checked(driver.cuEventRecord(event.handle, _stream(after)))
+        _checked(driver.cuStreamWaitEvent(_stream(stream), event.handle, 0))
+
+    def mark(self, stream: int) -> Callable[[], bool]:
+        event = _Event()
+        _checked(driver.cuEventRecord(event.handle, _stream(stream)))
+        return event.has_passed

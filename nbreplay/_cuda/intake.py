@@ -1,0 +1,139 @@
+"""Checks what a caller gives, on the host or the GPU, and lays it out for the kernels.
+
+Host values are checked as a buffer in memory checks them. Of device arrays, only shapes and dtypes
+are: their values are never read back.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbreplay._buffer import arguments
+from nbreplay._buffer.arguments import Shape
+from nbreplay._buffer.intake import conformed
+from nbreplay._cuda.kernels import converting
+from nbreplay._cuda.launches import grids_for
+from nbreplay._cuda.lent import Lent, on_device
+from nbreplay._cuda.queue import Queue
+from nbreplay._schema.casting import as_array
+from nbreplay._schema.field import field_bytes
+from nbreplay._schema.nesting import Leaf
+from nbreplay.kernels._engine import refuse_priority
+from nbreplay.kernels._numbers import BFLOAT16, BOOL, FLOAT16, FLOAT64, INT64, UINT8, type_code
+
+
+class Numbers(NamedTuple):
+    """Ids or priorities on the GPU, contiguous."""
+
+    address: int
+    code: int
+    size: int
+    shape: Shape
+    dtype: np.dtype
+    is_from_host: bool
+
+
+NO_NUMBERS = Numbers(0, 0, 0, (), np.dtype(np.float64), True)
+
+
+@functools.lru_cache(256)
+def _is_castable(given: np.dtype, wanted: np.dtype) -> bool:
+    """Whether no value could make a buffer in memory refuse the cast, but a float's overflow."""
+    code, new_code = type_code(given), type_code(wanted)
+    if max(code, new_code) > FLOAT64:
+        return False
+    if code >= FLOAT16 or code == BOOL:
+        return new_code >= FLOAT16 or code == BOOL
+    if new_code >= FLOAT16:
+        return given.itemsize < wanted.itemsize and (new_code != BFLOAT16 or given.itemsize == 1)
+    return bool(np.can_cast(given, wanted))
+
+
+def _contiguous(queue: Queue, lent: Lent, dtype: np.dtype) -> int:
+    count, size = math.prod(lent.shape), lent.dtype.itemsize
+    if count == 0 or (lent.strides is None and lent.dtype == dtype):
+        return lent.address
+    axes = (
+        [(count, size)] if lent.strides is None else [*zip(lent.shape, lent.strides, strict=True)]
+    )
+    (listed,), target = queue.upload([np.array(axes[::-1])]), queue.room(count * dtype.itemsize)
+    queue.launch(
+        converting.convert,
+        grids_for(queue.gpu, (converting.CONVERT, count)),
+        *(lent.address, type_code(lent.dtype), size, listed, len(axes)),
+        *(target, type_code(dtype), dtype.itemsize, count),
+    )
+    return target
+
+
+def time_axis(queue: Queue, value: Any, label: str) -> int:
+    lent = on_device(queue, value, label)
+    if not (shape := (as_array(value, label) if lent is None else lent).shape):
+        raise ValueError(f"{label}: expected a time axis in front, got shape ()")
+    return shape[0]
+
+
+def place_leaves(
+    queue: Queue, leaves: Sequence[Leaf], values: Sequence[Any], leading: Shape
+) -> tuple[list[int], bool]:
+    """An address and a length for each leaf, and whether all of them came from the host."""
+    cells: list[int] = []
+    from_host, count = {}, math.prod(leading)
+    for leaf, value in zip(leaves, values, strict=True):
+        address, field = 0, leaf.field
+        if (lent := on_device(queue, value, leaf.label)) is None:
+            from_host[len(cells)] = conformed(leaf, value, leading)
+        elif lent.shape != (shape := leading + field.shape):
+            raise ValueError(f"{leaf.label}: expected shape {shape}, got shape {lent.shape}")
+        elif lent.dtype == field.dtype or _is_castable(lent.dtype, field.dtype):
+            address = _contiguous(queue, lent, field.dtype)
+        else:
+            raise TypeError(
+                f"{leaf.label}: expected {field.dtype} values, got {lent.dtype} on the GPU, where "
+                "a cast that could change them is not checked. Convert the array first"
+            )
+        cells += address, count * field_bytes(field)
+    if from_host:
+        for cell, address in zip(from_host, queue.upload([*from_host.values()]), strict=True):
+            cells[cell] = address
+    return cells, len(from_host) == len(leaves)
+
+
+def _placed(queue: Queue, lent: Lent) -> Numbers:
+    address = _contiguous(queue, lent, lent.dtype)
+    return Numbers(
+        address, type_code(lent.dtype), lent.dtype.itemsize, lent.shape, lent.dtype, False
+    )
+
+
+def _uploaded(queue: Queue, flat: np.ndarray, shape: Shape) -> Numbers:
+    (address,) = queue.upload([flat])
+    return Numbers(address, type_code(flat.dtype), flat.itemsize, shape, flat.dtype, True)
+
+
+def place_ids(queue: Queue, ids: Any) -> tuple[Numbers, np.dtype]:
+    """With the dtype that they came in."""
+    if (lent := on_device(queue, ids, "ids")) is None:
+        given = as_array(ids, "ids")
+        return _uploaded(queue, *arguments.flat_ids(given, None)), given.dtype
+    if not UINT8 <= type_code(lent.dtype) <= INT64:
+        raise TypeError(f"ids: expected whole numbers, got {lent.dtype}")
+    return _placed(queue, lent), lent.dtype
+
+
+def place_priorities(
+    queue: Queue, priorities: Any, shape: Shape, name: str, max_extent: int, largest: float
+) -> Numbers:
+    if (lent := on_device(queue, priorities, name)) is None:
+        flat = arguments.flat_priorities(priorities, shape, name, max_extent)
+        for position in np.flatnonzero(~((flat >= 0) & (flat <= largest)))[:1]:
+            refuse_priority(name, flat[position], position, largest)
+        return _uploaded(queue, flat, flat.shape)
+    if type_code(lent.dtype) > FLOAT64:
+        raise TypeError(f"{name}: expected real numbers, got {lent.dtype}")
+    if lent.shape != shape:
+        arguments.check_priority_shape(lent.shape, shape, name, max_extent)
+    return _placed(queue, lent)

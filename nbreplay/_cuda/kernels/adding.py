@@ -1,0 +1,230 @@
+"""The kernel that stores steps."""
+
+import numpy as np
+
+from nbreplay._cuda.backend import atomic_add, atomic_max, barrier, thread
+from nbreplay._cuda.kernels import state
+from nbreplay._cuda.kernels.masses import REFRESH, commit, is_priority
+from nbreplay._cuda.kernels.memory import (
+    Run,
+    copy_run,
+    ints_at,
+    my_share,
+    runs_differ,
+    spans_at,
+    stacked,
+    stored,
+    team_share,
+    whole,
+)
+from nbreplay._cuda.kernels.state import DeviceCore, core_at
+from nbreplay._cuda.kernels.views import has_transitions
+from nbreplay.kernels import _selector, _view
+from nbreplay.kernels._engine import follow_view
+from nbreplay.kernels._memory import bytes_at
+from nbreplay.kernels._numbers import load_real
+from nbreplay.kernels._ring import slot_of, span_bytes
+from nbreplay.kernels._transitions import CLOSED, ENDS, FIRST, TRUNCATED, WHOLE_NEXT
+from nbreplay.kernels._transitions_write import (
+    FILLER,
+    are_mostly_breaks,
+    next_frames,
+    phase_after,
+    plan_of,
+    rows_needed,
+)
+
+COMPARE, PLAN, BOOK = 1, 2, 4
+COPY = 1 << 8  # After the tree's phases, which can then share a launch with BOOK.
+
+# In a plan: the stack jumped in mid-episode. With no refusal to be had, the episode ends there.
+_CUT = 256
+
+
+def _stream(streams: np.ndarray, j: int) -> int:
+    """None are listed if a call has all."""
+    return streams[j] if len(streams) else j
+
+
+def _given(
+    core: DeviceCore, sources: np.ndarray, step: int, leaf: int, is_next: bool, place: int
+) -> Run:
+    """One frame of a leaf of a step's obs or next_obs."""
+    view = core.view_state.transitions
+    settings = view.settings[0]
+    source = span_bytes(sources[leaf + (settings.reward_leaf + 1 if is_next else 0)])
+    width = core.ring.columns[leaf].width
+    unit = view.units[leaf] if settings.given_frames > 1 else width
+    return stacked(source, step, width, unit, settings.given_frames, place)
+
+
+def _breaks(
+    core: DeviceCore, sources: np.ndarray, stream: int, step: int, n: int, lanes: int
+) -> bool:
+    """Whether this thread finds the step's obs unlike the observation before it."""
+    ring, settings = core.ring, core.view_state.transitions.settings[0]
+    first_row, differs = ring.written[stream] - settings.given_frames, False
+    for leaf in range(settings.obs_leaves if step >= n or first_row >= 0 else 0):
+        for place in range(settings.given_frames):
+            if step >= n:
+                before = _given(core, sources, step - n, leaf, True, place)
+            else:
+                slot = slot_of(ring.geometry[0].rows, stream, first_row + place)
+                before = stored(ring, leaf, slot)
+            obs = _given(core, sources, step, leaf, False, place)
+            differs |= runs_differ(obs, before, ring.columns[leaf].width, lanes)
+    return differs
+
+
+def _jumps(core: DeviceCore, sources: np.ndarray, step: int, lanes: int) -> bool:
+    """Whether this thread finds that next_obs is not obs shifted by one frame."""
+    settings, differs = core.view_state.transitions.settings[0], False
+    for leaf in range(settings.obs_leaves):
+        for place in range(settings.given_frames - 1):
+            obs = _given(core, sources, step, leaf, False, place + 1)
+            next_obs = _given(core, sources, step, leaf, True, place)
+            differs |= runs_differ(obs, next_obs, core.ring.columns[leaf].width, lanes)
+    return differs
+
+
+def _copy_frames(
+    core: DeviceCore, sources: np.ndarray, stream: int, step: int, row: int, how: int, lanes: int
+) -> None:
+    ring, settings = core.ring, core.view_state.transitions.settings[0]
+    rows, given, later = ring.geometry[0].rows, settings.given_frames, next_frames(settings, how)
+    first = max(1 - given if how & FIRST else 1, ring.written[stream] - rows - row)
+    for ahead in range(first, later + 1):
+        slot = slot_of(rows, stream, row + ahead)
+        place = given - 1 + ahead - (later if ahead > 0 else 0)
+        for leaf in range(settings.obs_leaves):
+            frame = _given(core, sources, step, leaf, ahead > 0, place)
+            copy_run(stored(ring, leaf, slot), frame, ring.columns[leaf].width, lanes)
+
+
+def _copy(
+    core: DeviceCore, sources: np.ndarray, stream: int, step: int, row: int, how: int, lanes: int
+) -> None:
+    """Rows that the call's later steps overwrite are left out, so no two teams write one slot."""
+    ring, rows = core.ring, core.ring.geometry[0].rows
+    obs_leaves = next_leaf = 0
+    if has_transitions(core.view_state):
+        _copy_frames(core, sources, stream, step, row, how, lanes)
+        settings = core.view_state.transitions.settings[0]
+        obs_leaves, next_leaf = settings.obs_leaves, settings.reward_leaf + 1
+    slot = slot_of(rows, stream, row)
+    for leaf in range(obs_leaves, len(sources) if row >= ring.written[stream] - rows else 0):
+        if not next_leaf <= leaf < next_leaf + obs_leaves:
+            width = ring.columns[leaf].width
+            value = whole(span_bytes(sources[leaf]), step, width)
+            copy_run(stored(ring, leaf, slot), value, width, lanes)
+
+
+def report_counts(core: DeviceCore, stream: int) -> None:
+    counters = core.unreported[stream]
+    for cell, count in (
+        (state.INSERTS, counters.inserts),
+        (state.DROPPED_UPDATES, counters.dropped_updates),
+        (state.EPISODES, counters.episodes),
+        (state.BREAKS, counters.breaks),
+    ):
+        if count:
+            atomic_add(core.report, cell, count)
+    if counters.noticed & _view.UNDECLARED_AUTORESET:
+        core.report[state.LOOKS_LIKE_FILLER] = 1
+    counters.inserts = counters.dropped_updates = counters.episodes = counters.breaks = 0
+
+
+def follow_stream(core: DeviceCore, stream: int) -> None:
+    oldest, settled = _view.item_rows(core.view_state, core.ring, stream)
+    follow_view(core, stream, oldest, settled)  # type: ignore[arg-type]
+
+
+def _book(
+    core: DeviceCore, sources: np.ndarray, stream: int, step: int, how: int, priority: float
+) -> int:
+    counters = core.unreported[stream]
+    row = _view.write_step(core.view_state, core.ring, counters, stream, sources, step, how)
+    if row != _view.NO_ROW:
+        if how & _CUT:
+            core.view_state.transitions.episodes[stream].phase = CLOSED  # No filler is due.
+            counters.breaks += 1
+        _selector.on_row(core.selector, core.items, stream, row, priority)
+        follow_stream(core, stream)
+        counters.inserts += 1
+    return row
+
+
+def add(
+    phases: int,
+    core_address: int,
+    sources_address: int,
+    streams_address: int,
+    priorities_address: int,
+    priority_code: int,
+    priority_size: int,
+    marks: int,
+    scratch: int,
+    count: int,
+    n: int,
+    lanes: int,
+    ticket: int,
+) -> None:
+    """Stores `count` steps of `n` streams, time first. An address of 0 stands for none.
+
+    `marks` and `scratch` have two words for each step, and `marks` only ever holds tickets.
+    """
+    core = core_at(core_address)
+    sources = spans_at(sources_address, len(core.ring.columns))
+    streams = ints_at(streams_address, n if streams_address else 0)
+    breaks, jumps = ints_at(marks, count), ints_at(marks + 8 * count, count)
+    plan, rows = ints_at(scratch, count), ints_at(scratch + 8 * count, count)
+    if phases & COMPARE:
+        for step in team_share(count, lanes):
+            if _breaks(core, sources, _stream(streams, step % n), step, n, lanes):
+                breaks[step] = ticket
+            if _jumps(core, sources, step, lanes):
+                jumps[step] = ticket
+        barrier()
+    if phases & PLAN:
+        view = core.view_state.transitions
+        for j in my_share(n):
+            stream, needed = _stream(streams, j), 0
+            phase = view.episodes[stream].phase
+            for step in range(j, count, n):
+                follows = phase != CLOSED and breaks[step] != ticket
+                how = plan_of(view.settings[0], sources, step, phase, follows)
+                if how != FILLER and jumps[step] == ticket:
+                    how |= WHOLE_NEXT if how & ENDS else WHOLE_NEXT | TRUNCATED | _CUT
+                if how & _CUT:
+                    atomic_max(core.report, state.UNSHIFTED, ticket + count - 1 - step)
+                needed += rows_needed(view, core.ring, stream, how, step == j)
+                plan[step], phase = how, CLOSED if how & _CUT else phase_after(how)
+            if needed > core.ring.geometry[0].rows:
+                core.report[state.OVERFLOWED] = ticket
+        barrier()
+    if phases & BOOK:
+        given = bytes_at(priorities_address, count * priority_size)
+        is_planned = has_transitions(core.view_state)
+        for j in my_share(n):
+            stream = _stream(streams, j)
+            for step in range(j, count, n):
+                priority = np.nan
+                if len(given):
+                    priority = load_real(given, step * priority_size, priority_code)
+                    if not is_priority(core.selector, priority):
+                        priority = np.nan
+                        core.unreported[stream].dropped_updates += 1
+                how = plan[step] if is_planned else 0
+                rows[step] = _book(core, sources, stream, step, how, priority)
+            report_counts(core, stream)
+        barrier()
+    commit(core, phases)
+    if phases & REFRESH and thread() == 0 and has_transitions(core.view_state):
+        settings, report = core.view_state.transitions.settings[0], core.report
+        if are_mostly_breaks(settings, report[state.BREAKS], report[state.INSERTS]):
+            report[state.MOSTLY_BREAKS] = 1
+    if phases & COPY:
+        for step in team_share(count, lanes):
+            if rows[step] != _view.NO_ROW:
+                how = plan[step] if has_transitions(core.view_state) else 0
+                _copy(core, sources, _stream(streams, step % n), step, rows[step], how, lanes)

@@ -1,0 +1,143 @@
+"""The kernel that builds a batch. A team of threads builds each step of each item."""
+
+import numpy as np
+
+from nbreplay._cuda.kernels.masses import slot_within
+from nbreplay._cuda.kernels.memory import (
+    copy_run,
+    floats_at,
+    ints_at,
+    my_lane,
+    spans_at,
+    stacked,
+    stored,
+    team_share,
+    whole,
+    zero_run,
+)
+from nbreplay._cuda.kernels.state import core_at
+from nbreplay._cuda.kernels.views import has_transitions
+from nbreplay.kernels import _view
+from nbreplay.kernels._engine import ID_TARGET, WEIGHT_TARGET
+from nbreplay.kernels._frames import frames_behind
+from nbreplay.kernels._items import id_of
+from nbreplay.kernels._memory import store
+from nbreplay.kernels._numbers import store_float
+from nbreplay.kernels._returns import bootstrap_discount, discounted_sum, window_steps
+from nbreplay.kernels._ring import Ring, ring_start, slot_after, span_bytes
+from nbreplay.kernels._transitions import ENDS, FIRST, TERMINATED, TRUNCATED, TransitionsState
+from nbreplay.kernels._transitions_write import next_frames
+
+GATHER = 1
+
+
+def _copy_leaves(
+    ring: Ring, slot: int, targets: np.ndarray, to: int, first: int, stop: int, lanes: int
+) -> None:
+    for leaf in range(first, stop):
+        target, width = span_bytes(targets[leaf]), ring.columns[leaf].width
+        if len(target):
+            copy_run(whole(target, to, width), stored(ring, leaf, slot), width, lanes)
+
+
+def _copy_stacks(
+    view: TransitionsState,
+    ring: Ring,
+    slot: int,
+    targets: np.ndarray,
+    to: int,
+    first_leaf: int,
+    lanes: int,
+) -> None:
+    settings, rows = view.settings[0], ring.geometry[0].rows
+    start, frames = ring_start(rows, slot), settings.frames
+    behind = frames_behind(view.marks, FIRST, start, rows, slot, frames)
+    for leaf in range(settings.obs_leaves):
+        target, width = span_bytes(targets[first_leaf + leaf]), ring.columns[leaf].width
+        for place in range(frames if len(target) else 0):
+            frame = stacked(target, to, width, view.units[leaf], frames, place)
+            back = frames - 1 - place
+            if back <= behind or settings.repeat_padding:
+                source = stored(ring, leaf, slot_after(start, rows, slot, -min(back, behind)))
+                copy_run(frame, source, width, lanes)
+            else:
+                zero_run(frame, width, lanes)
+
+
+def _put(targets: np.ndarray, leaf: int, to: int, flag: bool) -> None:
+    if targets[leaf].length:
+        span_bytes(targets[leaf])[to] = flag
+
+
+def _build_transition(
+    view: TransitionsState,
+    ring: Ring,
+    slot: int,
+    targets: np.ndarray,
+    to: int,
+    n_step: int,
+    gamma: float,
+    lanes: int,
+) -> None:
+    settings, rows = view.settings[0], ring.geometry[0].rows
+    start, gamma = ring_start(rows, slot), gamma if gamma >= 0.0 else settings.gamma
+    steps = window_steps(view.marks, ENDS, start, rows, slot, n_step if n_step else settings.n_step)
+    last = slot_after(start, rows, slot, steps - 1)
+    marks = int(np.int64(view.marks[last]))
+    for is_next in range(2):
+        at = slot_after(start, rows, last, next_frames(settings, marks)) if is_next else slot
+        _copy_stacks(view, ring, at, targets, to, is_next * (settings.reward_leaf + 1), lanes)
+    copied = settings.reward_leaf if settings.summed_rewards else settings.reward_leaf + 1
+    _copy_leaves(ring, slot, targets, to, settings.obs_leaves, copied, lanes)
+    _copy_leaves(ring, slot, targets, to, settings.terminated_leaf + 2, len(ring.columns), lanes)
+    returns, column = span_bytes(targets[settings.reward_leaf]), ring.columns[settings.reward_leaf]
+    for j in range(my_lane(lanes), settings.summed_rewards if len(returns) else 0, lanes):
+        at, code = column.start + j * settings.reward_size, settings.reward_code
+        total = discounted_sum(ring.data, at, column.stride, code, start, rows, slot, steps, gamma)
+        at = (to * settings.summed_rewards + j) * settings.return_size
+        store_float(returns, at, settings.return_code, total)
+    if my_lane(lanes) == 0:
+        ended, discounts = (marks & TERMINATED) != 0, span_bytes(targets[len(ring.columns)])
+        _put(targets, settings.terminated_leaf, to, ended)
+        _put(targets, settings.terminated_leaf + 1, to, (marks & TRUNCATED) != 0)
+        if len(discounts):
+            store(discounts, 4 * to, np.float32(bootstrap_discount(gamma, steps, ended)))
+
+
+def gather(
+    phases: int,
+    core_address: int,
+    targets_address: int,
+    leaves: int,
+    scratch: int,
+    count: int,
+    length: int,
+    lanes: int,
+    n_step: int,
+    gamma: float,
+) -> None:
+    """Builds `count` items of `length` steps, whose slots and then weights are in `scratch`."""
+    core, targets = core_at(core_address), spans_at(targets_address, leaves)
+    slots, weights = ints_at(scratch, count), floats_at(scratch + 8 * count, count)
+    view, ring, is_transition = core.view_state, core.ring, has_transitions(core.view_state)
+    mask_leaf = len(ring.columns) + is_transition  # After the discount.
+    for to in team_share(count * length, lanes):
+        item, step = to // length, to % length
+        is_real = step == 0 or step < _view.item_steps(view, ring, core.items, slots[item])
+        slot = slot_within(core.items, slots[item], step) if step else slots[item]
+        if not is_real:
+            for leaf in range(mask_leaf):
+                width = targets[leaf].length // (count * length)
+                zero_run(whole(span_bytes(targets[leaf]), to, width), width, lanes)
+        elif is_transition:
+            _build_transition(view.transitions, ring, slot, targets, to, n_step, gamma, lanes)
+        else:
+            _copy_leaves(ring, slot, targets, to, 0, len(ring.columns), lanes)
+        if my_lane(lanes) == 0:
+            if mask_leaf < leaves + ID_TARGET:
+                _put(targets, mask_leaf, to, is_real)
+            ids, weighed = span_bytes(targets[ID_TARGET]), span_bytes(targets[WEIGHT_TARGET])
+            if step == 0 and len(ids):
+                store(ids, 8 * item, np.int64(id_of(core.items, slot)))
+            if step == 0 and len(weighed):
+                store(weighed, 4 * item, np.float32(weights[item]))

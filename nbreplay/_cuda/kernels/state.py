@@ -1,0 +1,149 @@
+"""A buffer's arrays on a GPU.
+
+They are the CPU's, laid out alike, so that they can be copied either way. One type holds the state
+of every view and selector, with empty arrays for those not in use, so each kernel compiles once.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from nbreplay._storage.base import ArrayPlan, plans_in, zeros
+from nbreplay.kernels import _prioritized, _row_priorities, _sequences, _transitions
+from nbreplay.kernels._engine import Core
+from nbreplay.kernels._items import QUEUE, Items
+from nbreplay.kernels._jit import native
+from nbreplay.kernels._memory import memory_at
+from nbreplay.kernels._pinned import arrays_listed_at
+from nbreplay.kernels._ring import COLUMN, GEOMETRY, Ring
+from nbreplay.kernels._tree_node import FANOUT
+from nbreplay.kernels._view import COUNTERS
+
+# The cells of `report`, which the host reads in one copy. The first five are those of COUNTERS.
+INSERTS, SAMPLES, DROPPED_UPDATES, EPISODES, BREAKS = range(5)
+ITEMS, LOOKS_LIKE_FILLER, MOSTLY_BREAKS = range(5, 8)
+OVERFLOWED, UNSHIFTED = range(8, 10)  # The tickets of the latest such call, and step.
+REPORT_CELLS = 10
+
+# The cells of `Masses.tallies`.
+STALE_COUNT, LARGEST_GIVEN = range(2)
+
+
+class AnyView(NamedTuple):
+    transitions: _transitions.TransitionsState
+    sequences: _sequences.SequencesState
+
+
+class Masses(NamedTuple):
+    """Any selector. With `Uniform`, all are empty."""
+
+    settings: np.ndarray  # These five are a `PrioritizedState`'s,
+    progress: np.ndarray
+    tree: np.ndarray
+    floors: np.ndarray
+    pending: np.ndarray
+    row_settings: np.ndarray  # and these two a `RowPrioritiesState`'s.
+    of_rows: np.ndarray
+    stale: np.ndarray  # The nodes of leaves whose sums are out of date,
+    is_stale: np.ndarray  # and for each node, whether it is listed.
+    tallies: np.ndarray
+
+
+class DeviceCore(NamedTuple):
+    ring: Ring
+    items: Items
+    view_state: AnyView
+    selector: Masses
+    rng: np.ndarray
+    report: np.ndarray
+    unreported: np.ndarray  # A COUNTERS for each stream, where its thread counts alone.
+    claims: np.ndarray  # For each slot, the ticket of the last write that wants it.
+
+
+def _empty(kind: Any, *dtypes: Any) -> Any:
+    return kind(*(zeros(0, dtype) for dtype in dtypes))
+
+
+_I8, _F8 = np.int64, np.float64
+_BLANK = DeviceCore(
+    _empty(Ring, GEOMETRY, COLUMN, _I8, np.uint8),
+    _empty(Items, QUEUE, np.uint32, np.bool_, np.uint32, _I8),
+    AnyView(
+        _empty(
+            _transitions.TransitionsState,
+            *(_transitions.SETTINGS, _I8, _I8, _transitions.EPISODE, np.uint8, np.uint8),
+        ),
+        _empty(_sequences.SequencesState, _sequences.SETTINGS, _I8, _sequences.EPISODE),
+    ),
+    _empty(
+        Masses,
+        *(_prioritized.SETTINGS, _prioritized.PROGRESS, _F8, _F8, _F8),
+        *(_row_priorities.SETTINGS, _F8, np.uint32, np.uint32, _I8),
+    ),
+    *(zeros(0, dtype) for dtype in (np.uint64, _I8, COUNTERS, _I8)),
+)
+
+
+def _masses(selector: Any, slots: int) -> Masses:
+    masses = _BLANK.selector
+    if isinstance(selector, _row_priorities.RowPrioritiesState):
+        masses = masses._replace(row_settings=selector.settings, of_rows=selector.masses)
+        selector = selector.by_item
+    if not isinstance(selector, _prioritized.PrioritizedState):
+        return masses
+    nodes = zeros(-(-slots // FANOUT), np.uint32)
+    shared = {name: getattr(selector, name) for name in Masses._fields[:5]}
+    return masses._replace(**shared, stale=nodes, is_stale=nodes, tallies=zeros(2, np.int64))
+
+
+def device_form(core: Core) -> DeviceCore:
+    """The arrays of `core`, or their plans, beside the plans of those that only a GPU needs."""
+    streams, slots = (
+        array.length if isinstance(array, ArrayPlan) else len(array)
+        for array in (core.ring.written, core.items.alive)
+    )
+    views = (core.view_state if type(core.view_state) is type(v) else v for v in _BLANK.view_state)
+    return DeviceCore(
+        core.ring,
+        core.items,
+        AnyView._make(views),
+        _masses(core.selector, slots),
+        core.rng,
+        report=zeros(REPORT_CELLS, np.int64),
+        unreported=zeros(streams, COUNTERS),
+        claims=zeros(slots, np.int64),
+    )
+
+
+_TABLE_BYTES = 16 * len([*plans_in(_BLANK)])
+
+
+@functools.lru_cache(16)
+def _arrays_in(table: bytes) -> DeviceCore:
+    places = iter(np.frombuffer(table, np.int64).reshape(-1, 2))
+
+    def rebuild(plan: Any) -> Any:
+        if not isinstance(plan, ArrayPlan):
+            return plan._make(map(rebuild, plan))
+        address, length = next(places)
+        return memory_at(address, length * np.dtype(plan.dtype).itemsize).view(plan.dtype)
+
+    return rebuild(_BLANK)
+
+
+def _core_at(typing: Any, address: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        table = builder.inttoptr(args[0], ir.IntType(64).as_pointer())
+        return arrays_listed_at(context, builder, table, signature.return_type)
+
+    return numba.typeof(_arrays_in(bytes(_TABLE_BYTES)))(types.int64), lower
+
+
+@native(_core_at)
+def core_at(address: int) -> DeviceCore:
+    """The buffer whose arrays' addresses and lengths are listed there."""
+    return _arrays_in(memory_at(address, _TABLE_BYTES).tobytes())

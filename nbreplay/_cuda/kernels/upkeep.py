@@ -1,0 +1,66 @@
+"""The kernel that ends episodes, clears a buffer, builds its tree and lowers its top priority."""
+
+from nbreplay._cuda.backend import barrier, thread
+from nbreplay._cuda.kernels.adding import follow_stream, report_counts
+from nbreplay._cuda.kernels.masses import commit, note_given, note_stale, set_mass, slot_within
+from nbreplay._cuda.kernels.memory import ints_at, my_share
+from nbreplay._cuda.kernels.state import DeviceCore, core_at
+from nbreplay.kernels import _view
+from nbreplay.kernels._items import extent_of
+from nbreplay.kernels._prioritized import mass_of
+from nbreplay.kernels._tree import LEAVES
+
+END_EPISODES, CLEAR, BUILD_TREE, FORGET_MAX, FIND_MAX = 1, 2, 4, 8, 16
+
+
+def _clear(core: DeviceCore) -> None:
+    items = core.items
+    for slot in my_share(len(items.alive)):
+        if items.alive[slot] and len(core.selector.tree):
+            set_mass(core.selector, slot, 0.0)
+        items.alive[slot] = False
+    for node in my_share(len(items.counts)):
+        items.counts[node] = 0
+    for stream in my_share(len(items.queues)):
+        _view.forget_episode(core.view_state, stream)
+        queue = items.queues[stream]
+        queue.oldest = queue.settled = core.ring.written[stream]
+        queue.count = 0
+
+
+def _find_max(core: DeviceCore) -> None:
+    items, masses = core.items, core.selector
+    for slot in my_share(len(items.alive)):
+        if items.alive[slot]:
+            largest = masses.tree[LEAVES + slot]
+            for step in range(extent_of(items, slot) if len(masses.of_rows) else 0):
+                largest = max(largest, masses.of_rows[slot_within(items, slot, step)])
+            note_given(masses, largest)
+
+
+def upkeep(phases: int, core_address: int, streams_address: int, n: int) -> None:
+    core = core_at(core_address)
+    masses = core.selector
+    if phases & END_EPISODES:
+        streams = ints_at(streams_address, n)
+        for j in my_share(n):
+            _view.close_episode(core.view_state, core.ring, core.unreported[streams[j]], streams[j])
+            follow_stream(core, streams[j])
+            report_counts(core, streams[j])
+        barrier()
+    if phases & CLEAR:
+        _clear(core)
+        barrier()
+    if phases & BUILD_TREE:
+        for node in my_share(len(masses.stale)):
+            note_stale(masses, node)
+        barrier()
+    if phases & FORGET_MAX:
+        settings = masses.settings[0]
+        if thread() == 0 and settings.follows_max:
+            masses.progress[0].initial_mass = mass_of(1.0, settings.alpha, settings.eps)
+        barrier()
+    if phases & FIND_MAX:
+        _find_max(core)
+        barrier()
+    commit(core, phases)

@@ -1,0 +1,83 @@
+"""Makes the CPU's helpers callable from GPU kernels, so that each rule is written once.
+
+A function is copied with globals of its own, in which each helper that it names is such a copy too.
+"""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nbreplay._cuda import backend
+from nbreplay.kernels._jit import IMPLEMENTATIONS, NATIVES
+from nbreplay.kernels._returns import rounded_product
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_REPLACEMENTS: dict[Any, Callable[..., Any]] = {}
+if not backend.IS_SIMULATED:
+    _REPLACEMENTS |= {rounded_product: backend.unfused_product, np.floor: backend.floor}
+
+
+def replaces(*helpers: Callable[..., Any]) -> Callable[[Function], Function]:
+    """On a GPU, calls of these helpers go to the decorated function."""
+
+    def register(function: Function) -> Function:
+        _REPLACEMENTS.update(dict.fromkeys(helpers, function))
+        return function
+
+    return register
+
+
+def _is_ours(value: Any, kind: type, attribute: str) -> bool:
+    return isinstance(value, kind) and getattr(value, attribute).startswith("nbreplay.")
+
+
+def _ported_names(namespace: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    ported = {name: namespace[name] for name in names if name in namespace}
+    for name, value in ported.items():
+        if _is_ours(value, types.ModuleType, "__name__"):
+            ported[name] = types.ModuleType(value.__name__)
+            vars(ported[name]).update(_ported_names(vars(value), names))
+        elif _is_ours(value, types.FunctionType, "__module__") or (
+            callable(value) and (value in NATIVES or value in _REPLACEMENTS)
+        ):
+            ported[name] = _callee(_REPLACEMENTS.get(value, value))
+    return ported
+
+
+def ported(function: Any) -> Any:
+    names = _ported_names(function.__globals__, function.__code__.co_names)
+    return types.FunctionType(function.__code__, {**names, "__name__": function.__module__})
+
+
+@functools.cache
+def _callee(helper: Any) -> Any:
+    if helper in NATIVES:
+        definition, python_body = NATIVES[helper]
+        if backend.IS_SIMULATED:
+            return python_body
+        return backend.extending().intrinsic(definition)
+    if backend.IS_SIMULATED and helper.__module__ == backend.__name__:
+        return helper
+
+    def port(state_class: Any) -> Any:
+        """An interface's implementations are ported only when they are called."""
+        by_class = IMPLEMENTATIONS.get(helper, {object: helper})
+        return ported(by_class.get(state_class, by_class[object]))
+
+    choose: Any = functools.cache(port)
+
+    def front(*arguments: Any) -> Any:
+        return choose(type(arguments[0]))(*arguments)
+
+    def typed(*argument_types: Any) -> Any:
+        return choose(argument_types[0].instance_class if helper in IMPLEMENTATIONS else object)
+
+    if backend.IS_SIMULATED:
+        return front if helper in IMPLEMENTATIONS else choose(object)
+    options = {"forceinline": True}
+    backend.extending().overload(front, jit_options=options, strict=False)(typed)
+    return front

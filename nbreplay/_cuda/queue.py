@@ -1,0 +1,111 @@
+"""One buffer's work for a GPU, which runs in the order of its calls, on each caller's stream."""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbreplay._cuda.gpu import Block, Gpu, Grids, Launcher, aligned
+from nbreplay._cuda.kernels.memory import WIDEST_WORD
+
+_LEAST_ROOM, _KEPT_ROOM = 1 << 20, 256 << 20
+_JOINED_BYTES = 1 << 20  # Host arrays of up to this much in all are uploaded in one copy.
+
+
+class Queue:
+    """Its other methods work between `begin` and `end`."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu, self.stream = gpu, gpu.callers_stream()
+        self._launchers: dict[Callable[..., None], Launcher] = {}
+        self._rooms: list[Block] = []  # Only the last one outlives a call.
+        self._used = 0
+        self._marks: Block | None = None
+        self.identity = object()  # For its batches to name it by, without keeping it alive.
+        self._lenders: set[int] = set()  # Other streams, whose arrays this call uses.
+        self._borrowed: list[Any] = []
+        self._in_use: collections.deque[tuple[Callable[[], bool], list[Any]]] = collections.deque()
+
+    def begin(self) -> None:
+        if (stream := self.gpu.callers_stream()) != self.stream:
+            self.gpu.order(stream, None)  # The last one may no longer exist.
+            self.stream = stream
+
+    def end(self) -> None:
+        self._used = 0
+        while self._lenders:  # They must not write to what is still being read.
+            self.gpu.order(self._lenders.pop(), self.stream)
+        while self._in_use and self._in_use[0][0]():
+            self._in_use.popleft()
+        if self._borrowed:
+            self._in_use.append((self.gpu.mark(self.stream), self._borrowed))
+            self._borrowed = []
+        if len(self._rooms) > 1 or (self._rooms and self._rooms[0].nbytes > _KEPT_ROOM):
+            self._rooms = [room for room in self._rooms[-1:] if room.nbytes <= _KEPT_ROOM]
+
+    def borrow(self, owner: Any, stream: int | None) -> None:
+        """Keeps another library's array alive until this call has run, in order with its stream."""
+        self._borrowed.append(owner)
+        if stream is not None and stream != self.stream and stream not in self._lenders:
+            self.gpu.order(self.stream, stream)
+            self._lenders.add(stream)
+
+    def room(self, nbytes: int) -> int:
+        """Scratch, for this call."""
+        if not self._rooms or self._used + nbytes > self._rooms[-1].nbytes:
+            wanted = max(self._used + nbytes + nbytes // 4, _LEAST_ROOM)
+            self._rooms.append(Block(self.gpu, wanted, "this call", "Pass less at a time."))
+            self._used = 0
+        start = self._used
+        self._used += aligned(nbytes)
+        return self._rooms[-1].address + start
+
+    def marks(self, nbytes: int) -> int:
+        """Scratch that holds nothing but zeros and old tickets."""
+        if self._marks is None or self._marks.nbytes < nbytes:
+            marks = Block(self.gpu, max(nbytes, _LEAST_ROOM), "this call", "Pass less at a time.")
+            self.gpu.zero(marks.address, marks.nbytes, self.stream)
+            self._marks = marks
+        return self._marks.address
+
+    def upload(self, arrays: Sequence[np.ndarray]) -> list[int]:
+        """Puts contiguous host arrays in scratch, and returns their addresses."""
+        offsets = [0]
+        for array in arrays:
+            offsets.append(offsets[-1] + array.nbytes + -array.nbytes % WIDEST_WORD)
+        start = self.room(total := offsets.pop())
+        if total <= _JOINED_BYTES:
+            joined = np.empty(total, np.uint8)
+            for array, offset in zip(arrays, offsets, strict=True):
+                joined[offset : offset + array.nbytes] = array.reshape(-1).view(np.uint8)
+            self.gpu.upload(start, joined, self.stream)
+        else:
+            for array, offset in zip(arrays, offsets, strict=True):
+                self.gpu.upload(start + offset, array, self.stream)
+            self.gpu.finish(self.stream)  # From pinned memory, the copy would come later.
+        return [start + offset for offset in offsets]
+
+    def download(self, address: int, length: int, dtype: Any) -> np.ndarray:
+        self.gpu.download(array := np.empty(length, dtype), address, self.stream)
+        return array
+
+    def launch(self, kernel: Callable[..., None], grids: Grids, *arguments: Any) -> None:
+        if (launcher := self._launchers.get(kernel)) is None:
+            launcher = self._launchers[kernel] = self.gpu.launcher(kernel)
+        launcher(self.stream, grids, *arguments)
+
+
+class SpanTable:
+    """Where a call's leaves lie. Environments and learners reuse arrays, so it seldom changes."""
+
+    def __init__(self, gpu: Gpu, leaves: int) -> None:
+        self._block, self._cells = Block(gpu, 16 * leaves, "a buffer's tables"), [0]
+
+    def listing(self, queue: Queue, cells: list[int]) -> int:
+        """Takes an address and a length for each leaf, and returns the table's own address."""
+        if cells != self._cells:
+            self._cells = [0]
+            queue.gpu.upload(self._block.address, np.array(cells, np.int64), queue.stream)
+            self._cells = cells
+        return self._block.address

@@ -1,0 +1,79 @@
+"""A GPU as Numba's simulator plays it: host memory, a few Python threads, and no streams."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbreplay._cuda import backend, dlpack
+from nbreplay._cuda.gpu import ALIGNMENT, DEFAULT_STREAM, Gpu, Grids, Launcher
+from nbreplay._cuda.porting import ported
+from nbreplay._storage.memory import aligned_part, available_memory
+from nbreplay.kernels._memory import memory_at
+from nbreplay.kernels._pinned import address_of
+
+_GARBAGE = 0xA5  # Fresh device memory is not zeros.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+class SimulatedGpu(Gpu):
+    dlpack_device = (dlpack.CPU, 0)
+    block_threads, most_blocks = 2, 2
+
+    def __init__(self, index: int) -> None:
+        if index:
+            raise RuntimeError(f"storage=Cuda() found no device={index}: the simulator has only 0")
+        self.index = index
+        self._allocations: dict[int, np.ndarray] = {}
+
+    def enter(self) -> Any:
+        return None
+
+    def leave(self, entered: Any) -> None:
+        pass
+
+    def callers_stream(self) -> int:
+        return DEFAULT_STREAM
+
+    def free_bytes(self) -> int:
+        return available_memory()
+
+    def allocate(self, nbytes: int) -> int:
+        memory = aligned_part(np.full(nbytes + ALIGNMENT, _GARBAGE, np.uint8), nbytes, ALIGNMENT)
+        self._allocations[address_of(memory)] = memory
+        return address_of(memory)
+
+    def free(self, address: int) -> None:
+        del self._allocations[address]
+
+    def holds(self, address: int) -> bool:
+        return True
+
+    def zero(self, address: int, nbytes: int, stream: int) -> None:
+        memory_at(address, nbytes)[:] = 0
+
+    def upload(self, address: int, array: np.ndarray, stream: int) -> None:
+        memory_at(address, array.nbytes)[:] = memory_at(address_of(array), array.nbytes)
+
+    def download(self, array: np.ndarray, address: int, stream: int) -> None:
+        memory_at(address_of(array), array.nbytes)[:] = memory_at(address, array.nbytes)
+
+    def launcher(self, kernel: Callable[..., None]) -> Launcher:
+        body = ported(kernel)
+
+        def launch(stream: int, grids: Grids, *arguments: Any) -> None:
+            with _ONE_AT_A_TIME:
+                for phases, blocks in grids:
+                    backend.simulate(body, blocks, self.block_threads, phases, *arguments)
+
+        return launch
+
+    def finish(self, stream: int) -> None:
+        pass
+
+    def order(self, stream: int, after: int | None) -> None:
+        pass
+
+    def mark(self, stream: int) -> Callable[[], bool]:
+        return lambda: True

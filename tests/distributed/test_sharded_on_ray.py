@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from sharded_buffers import (
@@ -29,6 +30,7 @@ from nbreplay._storage.memory import available_memory
 from nbreplay.distributed import DeadShardError, ShardedReplayBuffer, _actors
 from nbreplay.distributed._coordinator import Coordinator
 from nbreplay.distributed._shard import Shard
+from nbreplay.integrations.gymnasium import record
 
 SPAWN, KILL = _actors.spawn, _actors.kill
 
@@ -90,6 +92,18 @@ WINDOWS = nr.Sequences(3, episode_end=("terminated", "truncated"))
 )
 def test_it_does_what_one_big_buffer_does(view, selector):
     drive(view, selector)
+
+
+def test_record_fills_it_as_it_does_one_big_buffer():
+    envs = gym.make_vec("CartPole-v1", 5, max_episode_steps=3)
+    fields = {"obs": envs.single_observation_space, "action": envs.single_action_space}
+    both = pair_of(100, fields, view=nr.Transitions(autoreset="next_step"))
+    envs = record(record(envs, both[0]), both[1])
+    envs.reset(seed=0)
+    for _ in range(6):
+        envs.step(np.zeros(5, int))
+    assert len(both[0]) == 25
+    assert_same_draws(*both)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,133 @@
+"""Observations and actions, nested as their spaces are.
+
+A nest is a `Field`, or a dict or tuple of nests. It says which parts of a value are stored.
+"""
+
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+import nbreplay as nr
+
+_IMMUTABLE = (int, float, np.number, np.bool_)
+
+
+def nest_of(space: spaces.Space, declared: Any, label: str) -> Any:
+    """The parts of `space` that are `declared` in a buffer's fields, or with `None` all of them."""
+    if isinstance(space, spaces.Dict):
+        parts = dict.fromkeys(space.spaces) if declared is None else declared
+        if isinstance(parts, dict) and parts.keys() <= space.spaces.keys():
+            return {key: nest_of(space[key], parts[key], f"{label}[{key!r}]") for key in parts}
+    elif isinstance(space, spaces.Tuple):
+        items = (None,) * len(space) if declared is None else declared
+        if isinstance(items, tuple) and len(items) == len(space):
+            return tuple(nest_of(space[i], item, f"{label}[{i}]") for i, item in enumerate(items))
+    elif isinstance(declared, nr.Field):
+        return declared
+    elif declared is None:
+        if space.shape is None or space.dtype is None:
+            raise TypeError(
+                f"{label}: expected a space of fixed size, got {type(space).__name__}. "
+                "Give the buffer fields that leave this part out, or that hold a Field for it"
+            )
+        return nr.Field(space.shape, space.dtype)
+    raise ValueError(f"{label}: the buffer's fields expect {declared}, but the space is {space}")
+
+
+def host_array(value: Any) -> np.ndarray:
+    if type(value) is np.ndarray:
+        return value
+    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+
+
+def copied(nest: Any, value: Any, label: str) -> Any:
+    """The parts of `value` that `nest` names, safe from the environment and the caller."""
+    if type(nest) is nr.Field:
+        return value if isinstance(value, _IMMUTABLE) else host_array(value).copy()
+    if type(nest) is dict:
+        if isinstance(value, Mapping) and nest.keys() <= value.keys():
+            return {key: copied(part, value[key], label) for key, part in nest.items()}
+        expected = f"a dict with {list(nest)}"
+    else:
+        has_parts = isinstance(value, tuple | list) or np.ndim(value) > 0
+        if has_parts and len(value) == len(nest):
+            return tuple(copied(part, value[i], label) for i, part in enumerate(nest))
+        expected = f"a tuple of {len(nest)}"
+    raise ValueError(f"{label}: expected {expected}, as in its space, got {reprlib.repr(value)}")
+
+
+def mapped(change: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """Calls `change` with the matching leaves of values that are nested like `first`."""
+    if type(first) is dict:
+        return {key: mapped(change, first[key], *(o[key] for o in others)) for key in first}
+    if type(first) is tuple:
+        return tuple(mapped(change, *parts) for parts in zip(first, *others, strict=True))
+    return change(first, *others)
+
+
+def rows_of(batch: Any, rows: Any) -> Any:
+    if type(batch) is np.ndarray:
+        return batch[rows]
+    if type(batch) is dict:
+        return {key: rows_of(part, rows) for key, part in batch.items()}
+    return tuple(rows_of(part, rows) for part in batch)
+
+
+def differing_rows(before: Any, after: Any) -> np.ndarray:
+    """Whether each sub-environment's observation has changed."""
+    by_leaf: list[list[bool]] = []
+
+    def compare(old: np.ndarray, new: np.ndarray) -> None:
+        same_nans = old.dtype.kind == "f"
+        by_leaf.append([np.array_equal(a, b, same_nans) for a, b in zip(old, new, strict=True)])
+
+    mapped(compare, before, after)
+    return ~np.all(by_leaf, axis=0)
+
+
+def in_dtype_of(field: nr.Field, value: Any) -> np.ndarray:
+    """`value` in its space's dtype, unless that would do more than round a float."""
+    array = np.asarray(value)
+    if not np.can_cast(array.dtype, field.dtype, "same_kind"):
+        return array
+    cast = array.astype(field.dtype)
+    return cast if field.dtype.kind == "f" or np.array_equal(cast, array) else array
+
+
+def with_finals(nest: Any, shown: Any, info: Any, rows: np.ndarray) -> Any:
+    """A copy of the batch `shown`, with the final observations from `info` in these rows."""
+
+    def replaced(batch: np.ndarray, *finals: Any) -> np.ndarray:
+        for final in finals:
+            if np.shape(final) != batch.shape[1:]:
+                raise ValueError(
+                    f"info['final_obs']: expected shape {batch.shape[1:]}, as of the other "
+                    f"observations, got {np.shape(final)}"
+                )
+        stacked = np.array(finals)
+        batch = batch.astype(np.promote_types(batch.dtype, stacked.dtype))
+        batch[rows] = stacked
+        return batch
+
+    return mapped(replaced, shown, *(_final_obs(nest, info, row) for row in rows))
+
+
+def _final_obs(nest: Any, info: Any, row: int) -> Any:
+    label = "info['final_obs']"
+    if isinstance(info, list):  # From DictInfoToList.
+        final = info[row].get("final_obs")
+    elif (finals := info.get("final_obs")) is None:
+        final = None
+    elif type(nest) is not nr.Field and isinstance(finals, Mapping | tuple):
+        final = rows_of(copied(nest, finals, label), row)  # Batched, as observations are.
+    else:
+        final = finals[row]
+    if final is None:
+        raise ValueError(
+            f"{label}: expected the final observation of sub-environment {row}, as its episode "
+            "has ended in same-step mode, got none"
+        )
+    return copied(nest, final, label)

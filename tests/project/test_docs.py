@@ -26,11 +26,11 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for name, anchor in re.findall(r"\]\(([\w/.]+)#?([\w-]*)\)", PAGES[page]):
-        target = (ROOT / page).parent / name
+    for name, anchor in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", PAGES[page]):
+        target = (ROOT / page).parent / name if name else ROOT / page
         assert target.exists()
         if anchor:
-            assert f"# {anchor.replace('-', ' ')}\n" in target.read_text("utf-8").lower()
+            assert f"#-{anchor}\n" in target.read_text("utf-8").lower().replace(" ", "-")
 
 
 def test_every_public_name_is_documented():

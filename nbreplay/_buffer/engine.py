@@ -147,8 +147,10 @@ class Engine:
         """The most rows that these steps would take in any one stream."""
         return self._run.count_rows(self._viewing, steps.pinned)
 
-    def end_episodes(self, streams: np.ndarray) -> None:
+    def end_episodes(self, streams: np.ndarray, keeps_filler_due: bool) -> None:
         self._run.end_episodes(self._pinned, streams)
+        if not keeps_filler_due:
+            self._design.view._expect_no_filler(self.core.view_state, streams)
 
     def clear(self) -> None:
         self._run.clear(self._pinned)

@@ -157,10 +157,14 @@ class ReplayBuffer(Waiting):
 
     def end_episode(self, stream: Any = None) -> None:
         """Ends the open episode of each stream, or of those named, as truncated."""
+        self._end_episodes(stream, keeps_filler_due=True)
+
+    def _end_episodes(self, stream: Any, keeps_filler_due: bool) -> None:
+        """Without a filler due, each stream's next step is real wherever it starts."""
         streams, _ = arguments.chosen_streams(stream, self._design.streams)
         with self._lock:
             if (engine := self._engine_if_known()) is not None:
-                engine.end_episodes(streams)
+                engine.end_episodes(streams, keeps_filler_due)
                 self._arrived.notify_all()
 
     def sample(

@@ -170,8 +170,8 @@ class DeviceEngine:
         return self._report.take_news() | (_view.OVERFLOWED if times > design.rows else 0)
 
     @_queued
-    def end_episodes(self, streams: np.ndarray) -> None:
-        queue, grids = self._queue, self._launches.ending(len(streams))
+    def end_episodes(self, streams: np.ndarray, keeps_filler_due: bool) -> None:
+        queue, grids = self._queue, self._launches.ending(len(streams), keeps_filler_due)
         queue.launch(upkeep.upkeep, grids, self._core, *queue.upload([streams]), len(streams))
 
     @_queued

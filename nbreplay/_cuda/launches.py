@@ -80,8 +80,10 @@ class Launches:
             grids_for(gpu, *planning, *rest),
         ), lanes
 
-    def ending(self, n: int) -> Grids:
-        return grids_for(self._gpu, (upkeep.END_EPISODES, n), *self._commit(n * self._delay))
+    def ending(self, n: int, keeps_filler_due: bool) -> Grids:
+        forgetting = self._compares and not keeps_filler_due
+        phase = upkeep.END_EPISODES | (upkeep.FORGET_FILLER if forgetting else 0)
+        return grids_for(self._gpu, (phase, n), *self._commit(n * self._delay))
 
     def clearing(self) -> Grids:
         return grids_for(self._gpu, (upkeep.CLEAR, self._slots), *self._commit(0))

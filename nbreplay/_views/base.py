@@ -56,8 +56,8 @@ class View(abc.ABC):
     def _kept(self, state: Any) -> Kept:
         return Kept()
 
-    def _expect_no_filler(self, state: Any, stream: int) -> None:  # noqa: B027
-        """The stream's episode has ended, and its next step is real wherever it starts."""
+    def _expect_no_filler(self, state: Any, streams: np.ndarray) -> None:  # noqa: B027
+        """These streams' episodes have ended, and their next steps are real wherever they start."""
 
     def _most_step_rows(self) -> int:
         """The most rows that one step takes."""

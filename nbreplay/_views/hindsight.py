@@ -90,8 +90,8 @@ class Hindsight(View):
     def _delay(self) -> int:
         return self._transitions._delay()
 
-    def _expect_no_filler(self, state: _hindsight.HindsightState, stream: int) -> None:
-        self._transitions._expect_no_filler(state.transitions, stream)
+    def _expect_no_filler(self, state: _hindsight.HindsightState, streams: np.ndarray) -> None:
+        self._transitions._expect_no_filler(state.transitions, streams)
 
     def _most_step_rows(self) -> int:
         return self._transitions._most_step_rows()

@@ -87,8 +87,8 @@ class Transitions(View):
     def _delay(self) -> int:
         return self._window() + self._given_frames()
 
-    def _expect_no_filler(self, state: _transitions.TransitionsState, stream: int) -> None:
-        state.episodes["phase"][stream] = _transitions.CLOSED
+    def _expect_no_filler(self, state: _transitions.TransitionsState, streams: np.ndarray) -> None:
+        state.episodes["phase"][streams] = _transitions.CLOSED
 
     def _most_step_rows(self) -> int:
         return 2 * self._given_frames()

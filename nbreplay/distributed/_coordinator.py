@@ -92,9 +92,11 @@ class Coordinator:
         self._unread |= refs
         return refs
 
-    def end_episodes(self, streams: np.ndarray) -> Refs:
+    def end_episodes(self, streams: np.ndarray, keeps_filler_due: bool) -> Refs:
         refs = {
-            i: self._shards[i].end_episodes.remote(streams[places] - self._layout.blocks[i].first)
+            i: self._shards[i].end_episodes.remote(
+                streams[places] - self._layout.blocks[i].first, keeps_filler_due
+            )
             for i, places in self._layout.split(streams)
         }
         self._unread |= refs

@@ -109,8 +109,8 @@ class Shard:
         except ValueError as refusal:
             raise self._renumbered(refusal) from None
 
-    def end_episodes(self, streams: np.ndarray) -> Report:
-        self._engine.end_episodes(streams.copy())
+    def end_episodes(self, streams: np.ndarray, keeps_filler_due: bool) -> Report:
+        self._engine.end_episodes(streams.copy(), keeps_filler_due)
         return self.report()
 
     def update_priorities(self, ids: np.ndarray, priorities: np.ndarray) -> Report:

@@ -17,7 +17,7 @@ from nbreplay._buffer.batches import BatchPool
 from nbreplay._buffer.design import MAX_STREAMS, Design, check_part, first_rng_state
 from nbreplay._buffer.notices import warn_of
 from nbreplay._schema import options
-from nbreplay._schema.nesting import Schema, declared_fields
+from nbreplay._schema.nesting import Schema, declared_fields, map_fields
 from nbreplay._selectors.base import Selector
 from nbreplay._selectors.uniform import Uniform
 from nbreplay._storage.base import Storage
@@ -176,8 +176,11 @@ class ShardedReplayBuffer:
 
     def end_episode(self, stream: Any = None) -> None:
         """Ends the open episode of each stream, or of those named, as truncated."""
+        self._end_episodes(stream, keeps_filler_due=True)
+
+    def _end_episodes(self, stream: Any, keeps_filler_due: bool) -> None:
         streams, _ = arguments.chosen_streams(stream, self._design.streams)
-        _actors.answers(self._ask("end_episodes", streams))
+        _actors.answers(self._ask("end_episodes", streams, keeps_filler_due))
 
     def sample(
         self,
@@ -273,6 +276,11 @@ class ShardedReplayBuffer:
 
     def __len__(self) -> int:
         return self._ask("size")
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The `Field`s of a step, nested and in order."""
+        return map_fields(lambda field: field, self._schema.fields)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes all shards as of one moment, atomically, to a folder that every node sees."""

@@ -1,43 +1,33 @@
 """Adds an environment's real steps to its streams of a buffer."""
 
-import re
 import reprlib
-import warnings
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
+from nbreplay._buffer.arguments import chosen_streams
 from nbreplay.integrations._gym_nests import in_dtype_of, mapped, nest_of, rows_of
 
 _KEYS = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
 
 
-def _drops_fillers(buffer: Any) -> bool:
-    """Whether its view has `autoreset="next_step"`. Only its `repr` shows the view."""
-    return "autoreset='next_step'" in repr(buffer)
-
-
 def _claimed_streams(buffer: Any, stream: Any, count: int) -> np.ndarray:
-    """One stream for each environment. The buffer checks them, as it ends their open episodes."""
-    buffer.end_episode([])  # A closed buffer's error is not about streams.
+    """One stream for each environment."""
+    streams = buffer._design.streams
     if stream is None:
-        try:
-            buffer.end_episode(np.ones(count, np.bool_))
-        except ValueError:
+        if (streams or 1) != count:
             raise ValueError(
                 f"buffer: expected streams={count}, one for each environment, or else stream= to "
                 f"choose among its streams; got {buffer!r}"
-            ) from None
+            )
         return np.arange(count)
-    given = np.atleast_1d(stream)
-    streams = np.flatnonzero(given) if given.dtype == np.bool_ else given.copy()
-    if streams.shape != (count,):
+    claimed, _ = chosen_streams(stream, streams)
+    if len(claimed) != count:
         raise ValueError(
             f"stream: expected {count}, one for each environment, got {reprlib.repr(stream)}"
         )
-    buffer.end_episode(stream)
-    return streams
+    return claimed
 
 
 class StepWriter:
@@ -46,12 +36,12 @@ class StepWriter:
     def __init__(
         self, buffer: Any, stream: Any, obs_space: Space, action_space: Space, count: int
     ) -> None:
-        if not (hasattr(buffer, "add") and hasattr(buffer, "end_episode")):
+        if not hasattr(buffer, "_end_episodes"):
             raise TypeError(
                 "buffer: expected a ReplayBuffer or a ShardedReplayBuffer, "
                 f"got {type(buffer).__name__}"
             )
-        fields = getattr(buffer, "fields", None) or {}
+        fields = buffer.fields or {}
         if extras := [name for name in fields if name not in _KEYS]:
             raise ValueError(
                 f"buffer: record fills only {list(_KEYS)}, but the buffer also has {extras}. "
@@ -61,18 +51,16 @@ class StepWriter:
         self.action_nest = nest_of(action_space, fields.get("action"), "action")
         self._unwanted = [name for name in _KEYS if fields and name not in fields]
         self._decides_fields = not fields
-        self._drops_fillers = _drops_fillers(buffer)
         self._buffer, self._streams = buffer, _claimed_streams(buffer, stream, count)
         self._only_stream = int(self._streams[0])
         # `None` is the fast way to name all, but a buffer without streams would expect no axis.
         self._all_streams = None if stream is None and count > 1 else self._streams
-        # The buffer takes such a step for a filler that slipped through, and here none does.
-        warnings.filterwarnings(
-            "ignore", ".*starts at the last one's final observation", module=re.escape(__name__)
-        )
+        self.end_episodes()
 
     def end_episodes(self, mask: np.ndarray | None = None) -> None:
-        self._buffer.end_episode(self._streams if mask is None else self._streams[mask])
+        """Only real steps are written, so the buffer is never to expect a filler."""
+        streams = self._streams if mask is None else self._streams[mask]
+        self._buffer._end_episodes(streams, keeps_filler_due=False)
 
     def add_one(
         self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: bool, truncated: bool
@@ -80,7 +68,7 @@ class StepWriter:
         step = self._step(obs, action, reward, next_obs, terminated, truncated)
         self._add(step, self._only_stream)
         if terminated or truncated:
-            self._close(step, self._only_stream)
+            self.end_episodes()  # `Sequences` may also look at only one of the flags.
 
     def add_many(
         self,
@@ -102,7 +90,7 @@ class StepWriter:
             if len(rows := real.nonzero()[0]):
                 self._add(rows_of(step, rows), self._streams[rows])
         if len(rows := ended.nonzero()[0]):
-            self._close(step, self._streams[rows], rows)
+            self.end_episodes(rows)
 
     def _step(
         self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, truncated: Any
@@ -130,13 +118,3 @@ class StepWriter:
             self.end_episodes()  # The environment has moved on, and nothing may span the gap.
             raise
         self._decides_fields = False
-
-    def _close(self, step: dict[str, Any], stream: Any, rows: np.ndarray | None = None) -> None:
-        """Follows the last step of an episode, which is `step`, or these rows of it."""
-        if self._drops_fillers:
-            last = step if rows is None else rows_of(step, rows)
-            # It gets the filler that it waits for. Otherwise it would drop the next episode's
-            # first step, if that began at this one's final observation.
-            self._buffer.add({**last, "obs": last["next_obs"]}, stream=stream)
-        else:
-            self._buffer.end_episode(stream)  # `Sequences` may look at only one of the flags.

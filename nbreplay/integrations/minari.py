@@ -65,8 +65,7 @@ def load(dataset: "MinariDataset | str", *, spare: int = 0, **buffer_args: Any) 
                 for steps in _runs(dataset[position], engine.schema.fields):
                     warn_of(engine.add_steps(steps, stream, None, True), stacklevel=2)
                     # For `Sequences` whose episode_end is only one flag.
-                    engine.end_episodes(np.array([stream], np.int64))
-                    design.view._expect_no_filler(engine.core.view_state, stream)
+                    engine.end_episodes(np.array([stream], np.int64), keeps_filler_due=False)
     except BaseException:
         buffer.close()
         raise

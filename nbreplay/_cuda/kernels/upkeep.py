@@ -8,9 +8,11 @@ from nbreplay._cuda.kernels.state import DeviceCore, core_at
 from nbreplay.kernels import _view
 from nbreplay.kernels._items import extent_of
 from nbreplay.kernels._prioritized import mass_of
+from nbreplay.kernels._transitions import CLOSED
 from nbreplay.kernels._tree import LEAVES
 
 END_EPISODES, CLEAR, BUILD_TREE, FORGET_MAX, FIND_MAX = 1, 2, 4, 8, 16
+FORGET_FILLER = 32  # Part of END_EPISODES.
 
 
 def _clear(core: DeviceCore) -> None:
@@ -45,6 +47,8 @@ def upkeep(phases: int, core_address: int, streams_address: int, n: int) -> None
         streams = ints_at(streams_address, n)
         for j in my_share(n):
             _view.close_episode(core.view_state, core.ring, core.unreported[streams[j]], streams[j])
+            if phases & FORGET_FILLER:
+                core.view_state.transitions.episodes[streams[j]].phase = CLOSED
             follow_stream(core, streams[j])
             report_counts(core, streams[j])
         barrier()

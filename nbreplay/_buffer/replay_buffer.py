@@ -307,7 +307,8 @@ class ReplayBuffer(Waiting):
 
     def _blank_batch(self, batch_size: Any) -> tuple[Any, list[np.ndarray]]:
         """For `kernels.make_batch`: the leaves of an item, and zeros for a batch of them."""
-        items = self._known().items
+        engine = self._known()
+        items, _ = engine.items, engine.state  # A GPU has none.
         arrays = items.flatten(
             OwnedBatch(items, arguments.batch_shape(batch_size), None).hand_out()
         )

@@ -105,6 +105,17 @@ class _TorchCuda(Destination):
         return nests
 
 
+class _FromGpu(Destination):
+    """For batches that are on a GPU already. The consumer takes them, on its own stream."""
+
+    def __init__(self, device: Any) -> None:
+        super().__init__(None)
+        self._device = device
+
+    def receive(self, parcel: Any) -> tuple[Any, ...]:
+        return to_torch(parcel, self._device)
+
+
 def _parsed(torch: Any, device: Any) -> tuple[str, int | None]:
     if isinstance(device, int | np.integer):
         return "cuda", options.whole("device", device, 0)
@@ -118,7 +129,7 @@ def _parsed(torch: Any, device: Any) -> tuple[str, int | None]:
     return kind, int(index) if colon else None
 
 
-def destination_for(device: Any, copier: Copier | None) -> Destination:
+def destination_for(device: Any, copier: Copier | None, is_from_gpu: bool = False) -> Destination:
     if device is None:
         return Destination(copier)
     try:
@@ -127,9 +138,10 @@ def destination_for(device: Any, copier: Copier | None) -> Destination:
         raise ImportError("device= needs the extra nbreplay[torch]") from error
     kind, index = _parsed(torch, device)
     if kind == "cpu":
-        return _TorchCpu(copier, torch)
+        return _FromGpu("cpu") if is_from_gpu else _TorchCpu(copier, torch)
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if (index or 0) >= count:
         found = f"finds {count} GPU(s)" if torch.backends.cuda.is_built() else "has no CUDA support"
         raise ValueError(f"device: {device!r} is unavailable, as torch {torch.__version__} {found}")
-    return _TorchCuda(torch, torch.cuda.current_device() if index is None else index)
+    index = torch.cuda.current_device() if index is None else index
+    return _FromGpu(index) if is_from_gpu else _TorchCuda(torch, index)

@@ -125,7 +125,8 @@ def prefetch(
         seconds_of(timeout)
     if (out := sample_args.get("out")) is not None and not callable(out):
         raise ValueError("out: prefetch would overwrite this batch while the learner reads it")
-    return Prefetcher(Order(sample, batch_size, sample_args), depth, destination_for(device, None))
+    destination = destination_for(device, None, getattr(buffer, "_is_on_device", False))
+    return Prefetcher(Order(sample, batch_size, sample_args), depth, destination)
 
 
 prefetch.__module__ = "nbreplay"

@@ -47,7 +47,7 @@ def test_a_buffer_imports_no_extra():
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not {"gymnasium", "ale_py", "torch", "jax", "ml_dtypes", "tqdm", "minari", "ray"} & set(
+    assert not {"gymnasium", "ale_py", "torch", "jax", "ml_dtypes", "tqdm", "minari", "ray", "stable_baselines3"} & set(
         loaded
     )
 

@@ -1,0 +1,1 @@
+"""The Cuda storage beside eager torch."""

@@ -1,0 +1,174 @@
+"""The order of work across streams.
+
+The simulator has no streams. Here each is a queue that runs only when something waits for it, so
+that a missing wait gives wrong values.
+"""
+
+import collections
+import weakref
+
+import numpy as np
+import pytest
+from on_gpu import column, on_gpu, to_device
+
+import nbreplay as nr
+from helpers import exact, transition
+from naive import stacked
+from nbreplay._cuda import arena, dlpack
+from nbreplay._cuda.simulator import SimulatedGpu
+from nbreplay.kernels._memory import memory_at
+
+pytestmark = pytest.mark.simulated
+OTHER = 7
+
+
+class LazyGpu(SimulatedGpu):
+    def __init__(self):
+        super().__init__(0)
+        self.stream, self.waits, self.launches = 1, 0, 0
+        self._queued, self._done = collections.defaultdict(list), collections.Counter()
+
+    def put(self, stream, work):
+        self._queued[stream].append(work)
+
+    def _run(self, stream, stop):
+        while self._done[stream] < stop:
+            self._done[stream] += 1
+            self._queued[stream][self._done[stream] - 1]()
+
+    def callers_stream(self):
+        return self.stream
+
+    def finish(self, stream):
+        self.waits += 1
+        self._run(stream, len(self._queued[stream]))
+
+    def order(self, stream, after):
+        stops = {s: len(work) for s, work in self._queued.items() if after in (s, None)}
+        self.put(stream, lambda: [self._run(*stop) for stop in stops.items()])
+
+    def mark(self, stream):
+        stop = len(self._queued[stream])
+        return lambda: self._done[stream] >= stop
+
+    def free(self, address):
+        for stream in list(self._queued):
+            self.finish(stream)
+        super().free(address)
+
+    def zero(self, *arguments):
+        self.put(arguments[-1], lambda: SimulatedGpu.zero(self, *arguments))
+
+    def upload(self, address, array, stream):
+        staged = array.copy()
+        self.put(stream, lambda: SimulatedGpu.upload(self, address, staged, stream))
+
+    def download(self, array, address, stream):
+        self.finish(stream)
+        super().download(array, address, stream)
+
+    def launcher(self, kernel):
+        def launch(stream, grids, *arguments):
+            self.launches += len(grids)
+            self.put(stream, lambda: eager(stream, grids, *arguments))
+
+        eager = super().launcher(kernel)
+        return launch
+
+
+class OnStream:
+    """Another library's array, which it fills on its own stream."""
+
+    def __init__(self, gpu, values):
+        self.array = array = np.zeros_like(values)
+        gpu.put(OTHER, lambda: np.copyto(array, values))
+        self.__cuda_array_interface__ = array.__array_interface__ | {"stream": OTHER}
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    gpu = LazyGpu()
+    monkeypatch.setattr(arena, "gpu_at", lambda index: gpu)
+    return gpu
+
+
+def reader(gpu, address, stream):
+    """Queues a read of one int64, as a learner's kernel would."""
+    seen = []
+    gpu.put(stream, lambda: seen.append(memory_at(address, 8).view(np.int64).item()))
+    return seen
+
+
+def test_input_is_read_after_its_stream_wrote_it_and_before_it_writes_again(gpu):
+    buffer = on_gpu(fields={"x": nr.Field(2, int)})
+    buffer.add(x=(lent := OnStream(gpu, np.array([1, 2]))))
+    assert column(buffer, "x") == [[1, 2]]
+    buffer.add(x=lent)
+    gpu.put(OTHER, lambda: lent.array.fill(9))
+    gpu.finish(OTHER)
+    assert column(buffer, "x") == [[1, 2], [1, 2]]
+
+
+def test_input_lives_until_it_has_been_read_and_no_longer(gpu):
+    buffer = on_gpu(fields={"x": nr.Field(2, int)})
+    alive = weakref.ref(lent := OnStream(gpu, np.array([1, 2])))
+    buffer.add(x=lent)
+    del lent
+    buffer.end_episode()
+    assert alive() is not None
+    assert len(buffer) == 1
+    assert alive() is None
+
+
+def test_calls_stay_in_order_when_the_caller_changes_streams(gpu):
+    buffer = on_gpu(fields={"x": nr.Field((), int)})
+    for gpu.stream in (2, 3, 1):
+        buffer.add(x=gpu.stream)
+    gpu.stream = 4
+    assert column(buffer, "x") == [2, 3, 1]
+
+
+def test_a_takers_stream_waits_for_the_batch(gpu):
+    buffer = on_gpu(fields={"x": nr.Field((), int)})
+    buffer.add(x=5)
+    gpu.stream = 3
+    array = buffer.sample(1)["x"]
+    assert array.__cuda_array_interface__["stream"] == 3
+    seen = reader(gpu, dlpack.read(array.__dlpack__(stream=OTHER))[0], OTHER)
+    gpu.finish(OTHER)
+    assert seen == [5]
+
+
+@pytest.mark.parametrize("reuses_out", [False, True])
+def test_a_batch_is_not_overwritten_before_any_stream_has_read_it(gpu, reuses_out):
+    buffer, seen, out = on_gpu(1, {"x": nr.Field((), int)}), [], None
+    for value in range(20):
+        buffer.add(x=value)
+        batch = buffer.sample(1, out=out)
+        out = batch if reuses_out else None
+        gpu.finish(1)
+        seen.append(reader(gpu, batch["x"].__cuda_array_interface__["data"][0], OTHER))
+    gpu.finish(OTHER)
+    assert seen == [[value] for value in range(20)]
+
+
+def test_a_training_loop_never_waits_and_takes_four_launches_a_round(gpu):
+    buffer = on_gpu(400, view=nr.Transitions(2), selector=exact())
+    buffer.extend(stacked([transition(t, t + 1) for t in range(60)]))
+    steps = [to_device(stacked([transition(t, t + 1, np.float32(1))])) for t in range(60, 70)]
+    priorities = to_device([1.0, 2.0])
+    gpu.block_threads = 4
+    buffer.sample(2)
+    gpu.waits = gpu.launches = 0
+    for step in steps:
+        buffer.extend(step, priority=priorities[:1])
+        buffer.update_priorities(buffer.sample(2)["id"], priorities)
+    assert (gpu.waits, gpu.launches) == (0, 4 * len(steps))
+    assert len(buffer) == 69
+
+
+def test_a_closed_buffer_gives_its_memory_back(gpu):
+    with on_gpu(view=nr.Transitions()) as buffer:
+        buffer.add(transition(0, 1))
+        buffer.sample(3)
+    assert not gpu._allocations

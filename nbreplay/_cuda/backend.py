@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-_NO_PACKAGE = (
-    "storage=Cuda() needs the extra nbreplay[cuda], or nbreplay[cuda13] beside packages for CUDA 13"
-)
+_NO_PACKAGE = "storage=Cuda() needs the extra nbreplay[cuda], or nbreplay[cuda12] for CUDA 12"
 try:
     from numba import cuda
     from numba_cuda import __version__

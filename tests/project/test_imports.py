@@ -47,9 +47,17 @@ def test_a_buffer_imports_no_extra():
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not {"gymnasium", "ale_py", "torch", "jax", "ml_dtypes", "tqdm", "minari", "ray", "stable_baselines3"} & set(
-        loaded
-    )
+    assert not {
+        "gymnasium",
+        "ale_py",
+        "torch",
+        "jax",
+        "ml_dtypes",
+        "tqdm",
+        "minari",
+        "ray",
+        "stable_baselines3",
+    } & set(loaded)
 
 
 def test_only_the_documented_names_are_public():

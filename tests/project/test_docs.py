@@ -7,7 +7,7 @@ import pytest
 import nbreplay as nr
 from nbreplay import distributed, distributions
 from nbreplay.compat import dqn, dreamer, sumtree
-from nbreplay.integrations import minari
+from nbreplay.integrations import minari, sb3
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -43,6 +43,7 @@ def test_every_public_name_is_documented():
         dreamer,
         sumtree,
         minari,
+        sb3,
         distributed,
     ):
         names |= set(module.__all__)

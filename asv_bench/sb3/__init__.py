@@ -1,0 +1,1 @@
+"""The buffers for Stable-Baselines3, beside its own."""

@@ -13,6 +13,7 @@ from nbreplay._buffer.batches import Batch, BatchPool, Keys
 from nbreplay._buffer.design import Design
 from nbreplay._buffer.entry_points import ReadingOnly, entry_points
 from nbreplay._buffer.intake import Arrivals, Stage, conformed, conformed_steps, spans_of
+from nbreplay._buffer.lookups import NO_LOOKUP
 from nbreplay._buffer.readahead import Readahead
 from nbreplay._schema.field import field_bytes
 from nbreplay._schema.nesting import Schema
@@ -21,6 +22,7 @@ from nbreplay._views.base import Reviser
 from nbreplay.kernels._compressed_ring import CompressedRing
 from nbreplay.kernels._engine import suffices
 from nbreplay.kernels._forms import Forms, State, forms_of
+from nbreplay.kernels._lookup import NOT_FOUND
 from nbreplay.kernels._pinned import Pinned, arrays_in
 from nbreplay.kernels._ring import Ring
 
@@ -46,6 +48,7 @@ class Engine:
             self._fixed_bytes -= self.core.ring.records.nbytes
             self._logged = self.core.ring.logged.data
         self._logged_at_check = 0
+        self._is_on_disk = arena.is_on_disk
         self._checks_writes = is_compressed or arena.is_on_disk
         self._readahead = Readahead() if arena.is_on_disk else None
         self._pool = BatchPool(self.items)
@@ -126,10 +129,22 @@ class Engine:
             stage.streams[0] = stream
         if stage is None:
             return self.add_steps(values, stream, priority, False)
+        has_priority = priority is not None
+        # A file must be told of a write before it, but not of a step that is then refused.
+        if stage.lookup and not self._is_on_disk:
+            if has_priority:
+                stage.prioritize(priority)
+            if self._checks_writes:
+                self._check_write()
+            notices = self._run.add(
+                self._pinned, stage.in_place, has_priority, stage.lookup, id(values)
+            )
+            if notices != NOT_FOUND:
+                return notices
         stage.fill(values, priority)
         if self._checks_writes:
             self._check_write()
-        return self._run.add(self._pinned, stage.pinned, priority is not None)
+        return self._run.add(self._pinned, stage.pinned, has_priority, NO_LOOKUP, 0)
 
     def arrivals(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> Arrivals:
         streams, leading = chosen_streams(stream, self._design.streams)
@@ -141,7 +156,7 @@ class Engine:
 
     def store(self, steps: Arrivals) -> int:
         self._check_write()
-        return self._run.add(self._pinned, steps.pinned, steps.has_priorities)
+        return self._run.add(self._pinned, steps.pinned, steps.has_priorities, NO_LOOKUP, 0)
 
     def rows_for(self, steps: Arrivals) -> int:
         """The most rows that these steps would take in any one stream."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nbreplay._buffer.arguments import Shape, flat_priorities
+from nbreplay._buffer.lookups import lookup_for
 from nbreplay._schema.casting import as_array, conform
 from nbreplay._schema.nesting import Leaf, Schema
 from nbreplay.kernels._engine import Incoming
@@ -96,9 +97,10 @@ def _slow_route(leaf: Leaf, cell: np.ndarray, leading: Shape) -> Callable[[Any],
 
 
 class Stage:
-    """A fixed place for one step. Copying a small step here costs less than finding its address.
+    """A fixed place for one step. Copying a small step here costs Python less than its addresses.
 
-    Common values take shortcuts, and all others go through `conform`, which alone refuses.
+    Common values take shortcuts, and all others go through `conform`, which alone refuses. With a
+    `lookup`, the kernel can try to find a step by itself, and aim `in_place` at it.
     """
 
     def __init__(self, schema: Schema, leading: Shape, streams: np.ndarray) -> None:
@@ -117,6 +119,8 @@ class Stage:
         self._priorities = self._arrivals.pinned.arrays.priorities
         self.cells, self.streams = cells, streams
         self.pinned = self._arrivals.pinned
+        self.lookup = lookup_for(schema.fields, cells)
+        self.in_place = Pinned(self.pinned.arrays._replace(sources=spans_of(cells)))
 
     def fill(self, values: Any, priority: Any) -> None:
         if len(values) != self._flat_count:
@@ -139,7 +143,10 @@ class Stage:
             self._schema.flatten(values)  # It names what is missing and what is unknown.
             raise
         if priority is not None:
-            if type(priority) in _FLOATS and not self._leading:
-                self._priorities[0] = priority
-            else:
-                self._priorities[:] = flat_priorities(priority, self._leading, "priority")
+            self.prioritize(priority)
+
+    def prioritize(self, priority: Any) -> None:
+        if type(priority) in _FLOATS and not self._leading:
+            self._priorities[0] = priority
+        else:
+            self._priorities[:] = flat_priorities(priority, self._leading, "priority")

@@ -7,12 +7,19 @@ import numpy as np
 
 from nbreplay.kernels import _engine, _readahead, _restore, _selector, _view
 from nbreplay.kernels._jit import kernel, nogil_kernel
+from nbreplay.kernels._lookup import NOT_FOUND, find_step
 from nbreplay.kernels._pinned import Pinned, unpin
 
 
 @kernel
-def add(pinned: Pinned, steps: Pinned, with_priorities: bool) -> int:
-    """Returns the notices that the user should now be warned of."""
+def add(pinned: Pinned, steps: Pinned, with_priorities: bool, lookup: Pinned, step: int) -> int:
+    """Returns the notices that the user should now be warned of.
+
+    Unless `step` is 0, the sources are first looked up in the dict with that `id`. If that fails,
+    nothing is added, and it returns NOT_FOUND.
+    """
+    if step and not find_step(unpin(lookup), step, unpin(steps).sources):
+        return NOT_FOUND
     core = unpin(pinned)
     overflowed = _engine.add_steps(core, unpin(steps), with_priorities)
     counters = core.counters[0]

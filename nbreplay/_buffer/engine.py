@@ -15,6 +15,7 @@ from nbreplay._buffer.entry_points import ReadingOnly, entry_points
 from nbreplay._buffer.intake import Arrivals, Stage, conformed, conformed_steps, spans_of
 from nbreplay._buffer.lookups import NO_LOOKUP
 from nbreplay._buffer.readahead import Readahead
+from nbreplay._buffer.second_core import SECOND_CORE, gather_alone
 from nbreplay._schema.field import field_bytes
 from nbreplay._schema.nesting import Schema
 from nbreplay._storage.base import Arena
@@ -199,15 +200,20 @@ class Engine:
         return out
 
     def _gather(self, batch: Batch, n_step: int, gamma: float) -> None:
-        gather = self._run.gather if batch.nbytes < _NOGIL_BYTES else self._run.gather_without_gil
+        run, core, is_small = self._run, self._viewing, batch.nbytes < _NOGIL_BYTES
         if self._readahead is None:
-            gather(self._viewing, batch.pinned, 0, batch.count, n_step, gamma)
+            if is_small:
+                run.gather(core, batch.pinned, 0, batch.count, n_step, gamma)
+            else:
+                SECOND_CORE.gather(run.gather_without_gil, core, batch, n_step, gamma)
             return
-        with self._readahead as is_cold:
+        with self._readahead as is_cold:  # It counts the reads of this thread alone.
             if is_cold:
-                after, gather = self._design.view._delay(), self._run.gather_without_gil
-                self._run.request_items(self._viewing, batch.pinned, after, mmap.PAGESIZE)
-            gather(self._viewing, batch.pinned, 0, batch.count, n_step, gamma)
+                run.request_items(core, batch.pinned, self._design.view._delay(), mmap.PAGESIZE)
+            if is_small and not is_cold:
+                run.gather(core, batch.pinned, 0, batch.count, n_step, gamma)
+            else:
+                gather_alone(run.gather_without_gil, core, batch, n_step, gamma)
         self._arena.check_unchanged()
 
     def _sample_revised(

@@ -44,6 +44,11 @@ def entry_points(core: tuple[Any, ...]) -> Any:
     return _entry_points(_classes_in(core))
 
 
+def is_bound(entry: Callable[..., Any]) -> bool:
+    """Whether a call of it compiles nothing."""
+    return not isinstance(entry, functools.partial)
+
+
 class ReadingOnly:
     """Stands in for the entry points while a user's code can run in the middle of a call."""
 

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from nbreplay.kernels import _engine, _readahead, _restore, _selector, _view
+from nbreplay.kernels import _engine, _pieces, _readahead, _restore, _selector, _view
 from nbreplay.kernels._jit import kernel, nogil_kernel
 from nbreplay.kernels._lookup import NOT_FOUND, find_step
 from nbreplay.kernels._pinned import Pinned, unpin
@@ -88,9 +88,9 @@ def gather(core: Pinned, batch: Pinned, first: int, stop: int, n_step: int, gamm
 
 @nogil_kernel
 def gather_without_gil(
-    core: Pinned, batch: Pinned, first: int, stop: int, n_step: int, gamma: float
-) -> None:
-    _engine.gather(unpin(core), unpin(batch), first, stop, n_step, gamma)
+    core: Pinned, batch: Pinned, tally: np.ndarray, is_owner: bool, n_step: int, gamma: float
+) -> bool:
+    return _pieces.gather_pieces(unpin(core), unpin(batch), tally, is_owner, n_step, gamma)
 
 
 @nogil_kernel

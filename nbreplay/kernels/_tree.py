@@ -9,7 +9,7 @@ import numpy as np
 
 from nbreplay.kernels._jit import helper, inline
 from nbreplay.kernels._memory import CHUNK, part, prefetch, stack_array
-from nbreplay.kernels._tree_node import FANOUT, FANOUT_BITS, choose_child, node_sum
+from nbreplay.kernels._tree_node import FANOUT, FANOUT_BITS, choose_child, descend, node_sum
 
 CAPACITY = 0
 LEAVES = FANOUT
@@ -84,7 +84,7 @@ def find_leaves(tree: np.ndarray, points: np.ndarray, leaves: np.ndarray) -> Non
     nodes = stack_array(CHUNK, np.int64)
     for first in range(0, len(points), CHUNK):
         count = min(CHUNK, len(points) - first)
-        rests = part(points, first, count)
+        rests, grouped = part(points, first, count), count & -FANOUT
         for i in range(count):
             nodes[i] = 0
         start = len(tree) - FANOUT
@@ -92,7 +92,11 @@ def find_leaves(tree: np.ndarray, points: np.ndarray, leaves: np.ndarray) -> Non
             below = start - level_length(capacity, level - 1) if level else 0
             # Padding has no mass, so this bound only acts on an array that was tampered with.
             last = (capacity - 1) >> (FANOUT_BITS * level)
-            for i in range(count):
+            for i in range(0, grouped, FANOUT):
+                descend(tree, start, nodes, rests, i, last)
+                for node in part(nodes, i, FANOUT if level else 0):
+                    prefetch(tree, below + node * FANOUT)
+            for i in range(grouped, count):
                 child, rests[i] = choose_child(tree, start + nodes[i] * FANOUT, rests[i])
                 nodes[i] = node = min(nodes[i] * FANOUT + child, last)
                 if level:

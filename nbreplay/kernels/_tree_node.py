@@ -85,3 +85,64 @@ def choose_child(tree: np.ndarray, at: int, point: float) -> tuple[int, float]:
     starts = np.append(0.0, ends[:-1])
     child = int(np.flatnonzero((starts <= point) & (masses > 0)).max(initial=0))
     return child, point - starts[child]
+
+
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """Swaps the off-diagonal blocks of a square, for blocks of each size."""
+    rows = rows.copy()
+    for size in (4, 2, 1):
+        low = [lane - size + FANOUT if lane & size else lane for lane in range(FANOUT)]
+        masks = [ir.VectorType(_I32, FANOUT)([lane + by for lane in low]) for by in (0, size)]
+        for row in (row for row in range(FANOUT) if not row & size):
+            pair = rows[row], rows[row + size]
+            rows[row], rows[row + size] = (builder.shuffle_vector(*pair, mask) for mask in masks)
+    return rows
+
+
+def _descend(
+    typing: Any, tree: Any, start: Any, nodes: Any, points: Any, first: Any, last: Any
+) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        wholes = ir.VectorType(_I64, FANOUT)
+        numbers = pointer_into(context, builder, nodes, args[2], args[4], _I64(FANOUT))
+        rests = pointer_into(context, builder, points, args[3], args[4], _I64(FANOUT))
+        rows = []
+        for lane in range(FANOUT):
+            offset = builder.mul(builder.load(builder.gep(numbers, [_I64(lane)])), _I64(FANOUT))
+            rows.append(_load_node(context, builder, tree, args[0], builder.add(args[1], offset)))
+        masses = ends = _transposed(builder, rows)
+        for distance in (1, 2, 4):
+            ends = ends[:distance] + list(map(builder.fadd, ends[distance:], ends))
+        numbers = builder.bitcast(numbers, wholes.as_pointer())
+        rests = builder.bitcast(rests, _LANES.as_pointer())
+        given, children, starts = builder.load(rests, align=8), wholes([0] * FANOUT), _ZEROS
+        for child in range(1, FANOUT):
+            reached = builder.and_(
+                builder.fcmp_ordered("<=", ends[child - 1], given),
+                builder.fcmp_ordered(">", masses[child], _ZEROS),
+            )
+            children = builder.select(reached, wholes([child] * FANOUT), children)
+            starts = builder.select(reached, ends[child - 1], starts)
+        firsts = builder.mul(builder.load(numbers, align=8), wholes([FANOUT] * FANOUT))
+        chosen = builder.add(firsts, children)
+        one = builder.insert_element(wholes([0] * FANOUT), args[5], _I32(0))
+        bound = builder.shuffle_vector(one, one, ir.VectorType(_I32, FANOUT)([0] * FANOUT))
+        chosen = builder.select(builder.icmp_signed("<", chosen, bound), chosen, bound)
+        builder.store(chosen, numbers, align=8)
+        builder.store(builder.fsub(given, starts), rests, align=8)
+
+    return types.void(tree, types.int64, nodes, points, types.int64, types.int64), lower
+
+
+@native(_descend)
+def descend(
+    tree: np.ndarray, start: int, nodes: np.ndarray, points: np.ndarray, first: int, last: int
+) -> None:
+    """Moves FANOUT points from `first` on to the children that `choose_child` would give.
+
+    `nodes` counts from the level at `start`, and no child is past `last`. With a point in each
+    lane, no sum crosses lanes, which halves the time.
+    """
+    for i in range(first, first + FANOUT):
+        child, points[i] = choose_child(tree, start + nodes[i] * FANOUT, points[i])
+        nodes[i] = min(nodes[i] * FANOUT + child, last)

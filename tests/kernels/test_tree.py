@@ -80,6 +80,14 @@ def test_rounding_never_finds_an_empty_leaf(capacity, seed, spread):
 
 
 @pytest.mark.compiled
+def test_points_found_in_groups_are_found_as_they_are_alone():
+    rng = np.random.default_rng(0)
+    masses = rng.lognormal(0, 3, 300) * (rng.random(300) < 0.7)
+    tree, edges = tree_of(masses), masses.cumsum()  # Where a sum's rounding decides.
+    points = np.concatenate([edges, np.nextafter(edges, 0), np.nextafter(edges, np.inf)])
+    assert find(tree, points) == [find(tree, [point])[0] for point in points]
+
+
 def test_frequencies():
     masses, drawn = np.arange(100) % 7, np.zeros(200_000, np.int64)
     kernels.tree_sample(tree_of(masses), kernels.make_rng(0), drawn)

@@ -8,7 +8,8 @@ import math
 import numpy as np
 from numpy import floor  # By name, so that a GPU, which lacks it, can be given another.
 
-from nbreplay.kernels._jit import inline
+from nbreplay.kernels._jit import helper, inline
+from nbreplay.kernels._memory import CHUNK, part, stack_array
 
 _FRACTION_BITS, _BIAS = 52, 1023
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
@@ -48,6 +49,19 @@ def exp2(value: float) -> float:
         series = series * (value - nearest) + _EXP_SERIES[term]
     whole = np.int64(np.int32(nearest))
     return series * _two_to(whole >> 1) * _two_to(whole - (whole >> 1))
+
+
+@helper
+def raise_to(bases: np.ndarray, exponent: float) -> None:
+    """`power` of each, in place. Two short loops keep more of them in flight than one long one."""
+    logs = stack_array(CHUNK, np.float64)
+    for first in range(0, len(bases) if exponent != 1.0 else 0, CHUNK):
+        some = part(bases, first, min(CHUNK, len(bases) - first))
+        for i in range(len(some)):
+            logs[i] = exponent * log2(some[i])
+        for i in range(len(some)):
+            result = exp2(logs[i])
+            some[i] = 0.0 if (some[i] == 0.0) & (exponent != 0.0) else result
 
 
 @inline

@@ -12,7 +12,7 @@ from nbreplay.kernels._floors import block_index, refresh_floors, refresh_has_ze
 from nbreplay.kernels._items import DEAD, Items, item_count
 from nbreplay.kernels._jit import helper, implements, inline
 from nbreplay.kernels._memory import CHUNK, part, prefetch, record, stack_array
-from nbreplay.kernels._power import power
+from nbreplay.kernels._power import power, raise_to
 from nbreplay.kernels._rng import fraction, reserve
 from nbreplay.kernels._tree import (
     CAPACITY,
@@ -161,13 +161,15 @@ def _set_priorities(
     for slot in slots:
         prefetch(selector.tree, LEAVES + slot)
     alpha, eps = selector.settings[0].alpha, selector.settings[0].eps
-    masses = stack_array(CHUNK, np.float64)
+    masses, largest = part(stack_array(CHUNK, np.float64), 0, len(slots)), 0.0
     for i in range(len(slots)):
-        masses[i] = mass_of(priorities[i], alpha, eps)
+        masses[i] = priorities[i] + eps
+    raise_to(masses, alpha)
     for i in range(len(slots)):
         if slots[i] != DEAD:
-            note_given(selector, masses[i])
+            largest = max(largest, masses[i])
             set_mass(selector, items, slots[i], masses[i])
+    note_given(selector, largest)
 
 
 @implements(_selector.commit, PrioritizedState)
@@ -274,7 +276,8 @@ def importance_weights(
             for mass in batch:
                 reference = min(reference, mass)
         for i in range(batch_size):
-            batch[i] = power(reference / batch[i], beta)
+            batch[i] = reference / batch[i]
+    raise_to(masses, beta)
 
 
 @implements(_selector.weigh_items, PrioritizedState)

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from nbreplay.kernels._power import power
+from nbreplay.kernels._power import power, raise_to
 
 
 @numba.njit
@@ -20,6 +20,19 @@ def test_the_error_is_within_its_stated_bound(exponent):
     expected = np.array([math.pow(base, exponent) for base in 2**logs])
     error = np.abs(powers(2**logs, exponent) / expected - 1)
     assert (error <= 2**-51 * np.maximum(2, np.abs(logs * exponent))).all()
+
+
+@numba.njit
+def raised(bases, exponent):
+    result = bases.copy()
+    raise_to(result, exponent)
+    return result
+
+
+@pytest.mark.parametrize("exponent", [0.0, 0.4, 1.0, 7.5])
+def test_many_at_once_give_the_same_bits(exponent):
+    bases = np.append([0.0, 5e-324, 1.0], np.random.default_rng(0).lognormal(0, 9, 600))
+    assert raised(bases, exponent).tobytes() == powers(bases, exponent).tobytes()
 
 
 def test_edges_are_exact():

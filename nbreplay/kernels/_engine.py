@@ -16,6 +16,7 @@ from nbreplay.kernels._items import (
     drop_oldest_item,
     id_of,
     ids_to_slots,
+    write_ids,
 )
 from nbreplay.kernels._jit import helper, inline, refusal
 from nbreplay.kernels._journal import begin_change, end_change
@@ -79,7 +80,10 @@ def refuse_priority(name: str, priority: float, position: int, largest: float) -
 
 @helper
 def _check_priorities(name: str, priorities: np.ndarray, largest: float) -> None:
-    for i in range(len(priorities)):
+    sound = True
+    for i in range(len(priorities)):  # With no way out, it vectorises.
+        sound &= (priorities[i] >= 0.0) & (priorities[i] <= largest)
+    for i in range(0 if sound else len(priorities)):
         if not 0.0 <= priorities[i] <= largest:
             refuse_priority(name, priorities[i], i, largest)
 
@@ -231,12 +235,13 @@ def gather(core: Core, batch: Outgoing, first: int, stop: int, n_step: int, gamm
         )
     ids = span_bytes(batch.targets[ID_TARGET])
     if len(ids):
-        for item in range(first, stop):
-            store(ids, 8 * item, np.int64(id_of(core.items, batch.slots[item])))
+        slots = part(batch.slots, first, stop - first)
+        write_ids(core.items, slots, part(ids, 8 * first, 8 * len(slots)))
     weights = span_bytes(batch.targets[WEIGHT_TARGET])
     if len(weights):
-        for item in range(first, stop):
-            store(weights, 4 * item, np.float32(batch.weights[item]))
+        exact = part(batch.weights, first, stop - first)
+        for i in range(len(exact)):  # From 0, so that no index can be negative, and it vectorises.
+            store(weights, 4 * (first + i), np.float32(exact[i]))
 
 
 @inline

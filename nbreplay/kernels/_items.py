@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbreplay.kernels._jit import helper, inline, refusal
-from nbreplay.kernels._memory import part, prefetch, record
+from nbreplay.kernels._memory import part, prefetch, record, store
 from nbreplay.kernels._refusals import RefusedKeyError
 from nbreplay.kernels._ring import slot_after, slot_of
 
@@ -138,6 +138,20 @@ def id_of(items: Items, slot: int) -> int:
     return row_of(items, stream, slot) * len(items.queues) + stream
 
 
+@inline
+def write_ids(items: Items, slots: np.ndarray, ids: np.ndarray) -> None:
+    """Stores `id_of` each slot in the bytes `ids`. One stream needs none of its divisions."""
+    if len(items.queues) > 1:
+        for i in range(len(slots)):
+            store(ids, 8 * i, np.int64(id_of(items, slots[i])))
+        return
+    rows, oldest = items.queues[0].rows, items.queues[0].oldest
+    oldest_slot = slot_of(rows, 0, oldest)
+    for i in range(len(slots)):
+        ahead = slots[i] - oldest_slot
+        store(ids, 8 * i, np.int64(oldest + (ahead if ahead >= 0 else ahead + rows)))
+
+
 @helper
 def items_before(items: Items, stream: int, distance: int) -> int:
     """How many of a stream's items start within `distance` rows of its oldest row."""
@@ -164,10 +178,32 @@ def refuse_unissued(item_id: int) -> None:
     raise RefusedKeyError("id {} is negative or past its stream's newest row", item_id)
 
 
+@inline
+def _rows_to_slots(items: Items, written: int, ids: np.ndarray, slots: np.ndarray) -> int:
+    """The ids of a lone stream are its rows, which are found without a division."""
+    queue, live = items.queues[0], 0
+    rows, oldest = queue.rows, queue.oldest
+    # The bound holds by itself unless nopython callers race on one buffer.
+    held, oldest_slot = min(queue.settled - oldest, rows), slot_of(rows, 0, oldest)
+    for i in range(len(ids)):
+        row = ids[i]
+        if not 0 <= row < written:
+            _refuse_unissued(row)
+        is_held = (oldest <= row) & (row - oldest < held)
+        slot = oldest_slot + (row - oldest if is_held else 0)
+        slot = slot if slot < rows else slot - rows
+        exists = is_held & items.alive[np.uint64(slot)]
+        slots[i] = slot if exists else DEAD
+        live += exists
+    return live
+
+
 @helper
 def ids_to_slots(items: Items, written: np.ndarray, ids: np.ndarray, slots: np.ndarray) -> int:
     """Finds each item's slot, or DEAD, and returns how many are live."""
     streams = len(items.queues)
+    if streams == 1:
+        return _rows_to_slots(items, written[0], ids, slots)
     live = 0
     for i in range(len(ids)):
         item_id = ids[i]

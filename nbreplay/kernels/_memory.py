@@ -217,18 +217,26 @@ def same_bytes(
     return _exactly(left, left_at, count).tobytes() == _exactly(right, right_at, count).tobytes()
 
 
-def _prefetch(typing: Any, array: Any, index: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = context.make_array(array)(context, builder, args[0]).data
-        pointer = builder.bitcast(builder.gep(data, [args[1]]), _I8.as_pointer())
-        hint_type = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
-        hint = cgutils.get_or_insert_function(builder.module, hint_type, "llvm.prefetch.p0")
-        for_reading, all_levels, data_cache = _I32(0), _I32(3), _I32(1)
-        builder.call(hint, [pointer, for_reading, all_levels, data_cache])
+def _prefetch(locality: int) -> Any:
+    def define(typing: Any, array: Any, index: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            data = context.make_array(array)(context, builder, args[0]).data
+            pointer = builder.bitcast(builder.gep(data, [args[1]]), _I8.as_pointer())
+            hint_type = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
+            hint = cgutils.get_or_insert_function(builder.module, hint_type, "llvm.prefetch.p0")
+            for_reading, data_cache = _I32(0), _I32(1)
+            builder.call(hint, [pointer, for_reading, _I32(locality), data_cache])
 
-    return types.void(array, _INT), lower
+        return types.void(array, _INT), lower
+
+    return define
 
 
-@native(_prefetch)
+@native(_prefetch(locality=3))
 def prefetch(array: np.ndarray, index: int) -> None:
     """Starts loading `array[index]` into cache. It is only a hint, so it cannot fault."""
+
+
+@native(_prefetch(locality=2))
+def prefetch_bulk(array: np.ndarray, index: int) -> None:
+    """Likewise, but only as far as the second-level cache, which takes more loads at once."""

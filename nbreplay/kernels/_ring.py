@@ -16,7 +16,7 @@ from nbreplay.kernels._memory import (
     bytes_at,
     copy_few_bytes,
     part,
-    prefetch,
+    prefetch_bulk,
     record,
     same_bytes,
 )
@@ -129,8 +129,8 @@ def prefetch_rows(ring: Ring, slots: np.ndarray) -> None:
     width = ring.geometry[0].packed_width
     for slot in slots:
         for offset in range(0, width, CACHE_LINE):
-            prefetch(ring.data, slot * width + offset)
-        prefetch(ring.data, slot * width + width - 1)
+            prefetch_bulk(ring.data, slot * width + offset)
+        prefetch_bulk(ring.data, slot * width + width - 1)
 
 
 @helper

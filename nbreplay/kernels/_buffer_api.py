@@ -30,7 +30,7 @@ from nbreplay.kernels._items import item_count
 from nbreplay.kernels._jit import helper, kernel, public, refusal
 from nbreplay.kernels._memory import stack_array
 from nbreplay.kernels._refusals import RefusedValueError, refuse_empty, refuse_too_few
-from nbreplay.kernels._state_arguments import check_state, checked_batch, item_ids
+from nbreplay.kernels._state_arguments import checked_batch, checked_state, item_ids
 
 
 @refusal
@@ -155,7 +155,7 @@ def _update_priorities(state: State, ids: np.ndarray, priorities: np.ndarray) ->
 @public
 def add(state: Any, stream: int, values: tuple[Any, ...], priority: float | None = None) -> None:
     """Stores one step of one stream. `values` holds the leaves, in the order of `fields`."""
-    check_state(state)
+    state = checked_state(state)
     has_priority, number = optional_real(priority, "priority")
     leaves = all_contiguous(values)
     spans, forms = describe(leaves)
@@ -167,14 +167,14 @@ def add(state: Any, stream: int, values: tuple[Any, ...], priority: float | None
 @public
 def end_episode(state: Any, stream: int) -> None:
     """Ends the stream's open episode as truncated."""
-    check_state(state)
+    state = checked_state(state)
     _end_episode(state, whole_number(stream, "stream"))
 
 
 @public
 def sample(state: Any, out: Any, beta: float | None = None) -> None:
     """Fills `out`, from `make_batch`, with the items that `ReplayBuffer.sample` would give."""
-    check_state(state)
+    state = checked_state(state)
     arrays = checked_batch(out)
     has_beta, number = optional_real(beta, "beta")
     if item_count(state.core.items) <= 0:  # Callers may poll, and an error leaks what is allocated.
@@ -190,7 +190,7 @@ def sample(state: Any, out: Any, beta: float | None = None) -> None:
 @public
 def can_sample(state: Any, out: Any) -> bool:
     """Whether `sample` would fill `out` now, and not raise `EmptyBufferError`."""
-    check_state(state)
+    state = checked_state(state)
     arrays = checked_batch(out)
     spans, forms = describe(arrays)
     return _can_sample(state, spans, forms, arrays[-1].size)
@@ -199,7 +199,7 @@ def can_sample(state: Any, out: Any) -> bool:
 @public
 def get(state: Any, ids: Any, out: Any) -> None:
     """Fills `out` with these items, with weights of one. A dead id raises `KeyError`."""
-    check_state(state)
+    state = checked_state(state)
     arrays = checked_batch(out)
     targets, forms = describe(arrays)
     slots, weights = np.empty(arrays[-1].size, np.int64), np.empty(arrays[-1].size)
@@ -210,7 +210,7 @@ def get(state: Any, ids: Any, out: Any) -> None:
 @public
 def update_priorities(state: Any, ids: Any, priorities: Any) -> int:
     """Sets the priorities of the live items among `ids`, and returns how many entries did."""
-    check_state(state)
+    state = checked_state(state)
     flat_ids, values = item_ids(state, ids), real_numbers(priorities, "priorities")
     shape, given = shape_of(ids), shape_of(priorities)
     if given != shape and given != shape + (1,):  # noqa: RUF005
@@ -228,5 +228,5 @@ def update_priorities(state: Any, ids: Any, priorities: Any) -> int:
 @public
 def size(state: Any) -> int:
     """The number of items."""
-    check_state(state)
+    state = checked_state(state)
     return int(item_count(state.core.items))

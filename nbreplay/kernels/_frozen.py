@@ -25,6 +25,25 @@ def _lacks_owner(context: Any, builder: Any, nest: Any, value: Any) -> Any:
     return found
 
 
+def refuse_if_frozen(context: Any, builder: Any, nest: Any, value: Any, name: str) -> None:
+    """IR for `check_not_frozen` of an array that came in a tuple."""
+    with cgutils.if_unlikely(builder, _lacks_owner(context, builder, nest, value)):
+        context.call_conv.return_user_exc(builder, ValueError, (_FROZEN.format(name),))
+
+
+def without_owners(context: Any, builder: Any, nest: Any, value: Any) -> Any:
+    """IR for the same arrays, to which Numba counts no references."""
+    if isinstance(nest, types.Array):
+        array = context.make_array(nest)(context, builder, value)
+        array.meminfo, array.parent = array.meminfo.type(None), array.parent.type(None)
+        return array._getvalue()
+    members = [
+        without_owners(context, builder, member, builder.extract_value(value, i))
+        for i, member in enumerate(nest)
+    ]
+    return context.make_tuple(builder, nest, members)
+
+
 @extending.intrinsic  # type: ignore[untyped-decorator]
 def _is_ownerless(typing: Any, nest: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:

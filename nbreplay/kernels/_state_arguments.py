@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numba import types
+from numba import extending, types
 from numba.core.errors import TypingError
 
 from nbreplay.kernels._arguments import element_type, is_writable, whole_numbers
+from nbreplay.kernels._engine import Core
 from nbreplay.kernels._forms import State
-from nbreplay.kernels._frozen import check_not_frozen
+from nbreplay.kernels._frozen import check_not_frozen, refuse_if_frozen, without_owners
 from nbreplay.kernels._items import needs_wide_ids, outgrew_int32
 from nbreplay.kernels._jit import twin
 from nbreplay.kernels._refusals import refuse_type
@@ -17,16 +18,34 @@ _NOT_A_BATCH = "out: expected a tuple of writable, C-contiguous arrays, as make_
 _NARROW_IDS = "ids: expected int64, as this buffer's ids have passed 2**31"
 
 
-def _check_state(state: Any) -> Any:
-    if getattr(state, "instance_class", None) is not State:
-        raise TypingError(f"state: expected a ReplayBuffer's state, got {state}")
-    return lambda state: check_not_frozen((state.core.rng,), "state")
-
-
-@twin(_check_state)
-def check_state(state: Any) -> None:
+def checked_state(state: Any) -> State:
+    """In nopython code it is borrowed from the caller, and so must not be returned."""
     if type(state) is not State:
         raise TypeError(f"state: expected a ReplayBuffer's state, got {type(state).__name__}")
+    return state
+
+
+@extending.type_callable(checked_state)  # type: ignore[untyped-decorator]
+def _type_checked_state(context: Any) -> Any:
+    def result_type(state: Any) -> Any:
+        if getattr(state, "instance_class", None) is not State:
+            raise TypingError(f"state: expected a ReplayBuffer's state, got {state}")
+        return state
+
+    return result_type
+
+
+@extending.lower_builtin(checked_state, types.BaseTuple)  # type: ignore[untyped-decorator]
+def _lower_checked_state(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Counting references to each of its arrays would cost more than an `add` does."""
+    state_type, core, rng = (
+        signature.args[0],
+        State._fields.index("core"),
+        Core._fields.index("rng"),
+    )
+    generator = builder.extract_value(args[0], [core, rng])
+    refuse_if_frozen(context, builder, state_type[core][rng], generator, "state")
+    return without_owners(context, builder, state_type, args[0])
 
 
 def _checked_batch(out: Any) -> Any:

@@ -27,7 +27,7 @@ _KEPT_KINDS = 8
 _KEPT_BYTES = 256 << 20
 _SCRATCH_BYTES = 16  # For each item's slot and weight.
 
-_references, _view = sys.getrefcount, np.ndarray.view
+_references = sys.getrefcount
 
 
 class Batch:
@@ -75,7 +75,8 @@ class OwnedBatch(Batch):
     def __init__(self, items: Schema, shape: Shape, keys: Keys) -> None:
         super().__init__(items, shape, keys)
         self.blocks: list[Any] = [None] * len(self._shapes)
-        self._arrays = self.blocks.copy()
+        self._names = list(self.schema.fields if self.schema.is_flat else range(len(self.blocks)))
+        self._arrays: dict[Any, Any] = dict.fromkeys(self._names)
         for number in range(len(self.blocks)):
             self._allocate(number)
         self.idle_references = sum(map(_references, self.blocks))
@@ -86,12 +87,9 @@ class OwnedBatch(Batch):
         start = address_of(block)
         offset = -start % CACHE_LINE
         array = np.ndarray(self._shapes[number], field.dtype, block, offset)
-        # An interrupt between these lines must not leave a kernel aimed at freed memory.
-        self.blocks[number], self._arrays[number], self._addresses[self._places[number]] = (
-            block,
-            array,
-            start + offset,
-        )
+        name, place, address = self._names[number], self._places[number], start + offset
+        # An interrupt between these three must not leave a kernel aimed at freed memory.
+        self.blocks[number], self._arrays[name], self._addresses[place] = block, array, address
 
     def replace_held_blocks(self) -> None:
         idle = self.idle_references // len(self.blocks)
@@ -100,7 +98,10 @@ class OwnedBatch(Batch):
                 self._allocate(number)
 
     def hand_out(self) -> dict[str, Any]:
-        return self.schema.nest(map(_view, self._arrays))
+        views = self._arrays.copy()  # Quicker than building a dict.
+        for name, array in self._arrays.items():
+            views[name] = array.view()
+        return views if self.schema.is_flat else self.schema.nest(iter(views.values()))
 
 
 class BatchPool:

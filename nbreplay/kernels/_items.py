@@ -188,7 +188,7 @@ def _rows_to_slots(items: Items, written: int, ids: np.ndarray, slots: np.ndarra
     for i in range(len(ids)):
         row = ids[i]
         if not 0 <= row < written:
-            _refuse_unissued(row)
+            refuse_unissued(row)
         is_held = (oldest <= row) & (row - oldest < held)
         slot = oldest_slot + (row - oldest if is_held else 0)
         slot = slot if slot < rows else slot - rows

@@ -125,6 +125,18 @@ def test_one_stray_stack_is_stored_with_a_warning_but_not_two():
     assert buffer.size() == 2
 
 
+def test_only_the_first_step_chooses_the_axis(tmp_path):
+    space = spaces.Box(0, 9, (2, 2))
+    buffer = sb3.ReplayBuffer(9, space, CHOICE, "cpu", frame_stack=2, storage=nr.Disk(tmp_path))
+    rest = [0], [0], [False], [{}]
+    with pytest.raises(ValueError, match="Check frame_stack and stack_axis"):
+        buffer.add([[1, 2], [3, 4]], [[5, 6], [7, 8]], *rest)
+    buffer.add([[1, 2], [3, 4]], [[3, 4], [5, 6]], *rest)
+    with pytest.warns(UserWarning, match="next_obs is not obs shifted"):
+        buffer.add([[3, 4], [5, 6]], [[4, 7], [6, 8]], *rest)
+    assert held(buffer) == [[1, 2, 3, 4, 0, 3, 4, 5, 6, 0, 0], [3, 4, 5, 6, 0, 4, 7, 6, 8, 0, 0]]
+
+
 def test_a_stack_of_four_takes_an_eighth_of_the_memory():
     space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
     ours = sb3.ReplayBuffer(10_000, space, CHOICE, frame_stack=4)
@@ -245,7 +257,7 @@ def test_a_bad_step_is_refused_by_name_and_changes_nothing(name, value, n_steps)
         ({"n_steps": 0}, "n_steps"),
         ({"gamma": 2}, "gamma"),
         ({"frame_stack": 0}, "frame_stack"),
-        ({"frame_stack": 3, "observation_space": IMAGES}, "3 frames on axis 0"),
+        ({"frame_stack": 5, "observation_space": IMAGES}, "5 frames on axis 0"),
         ({"frame_stack": 2, "observation_space": CHOICE}, "2 frames"),
         ({"stack_axis": 1}, "stack_axis"),
         ({"selector": "uniform"}, "selector"),

@@ -3,13 +3,25 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import FrameStackObservation
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sb3_steps import CHOICE, GOES_ON, TERMINATES, TIMES_OUT, add, held, noise, numbers, tensors
+from sb3_steps import (
+    CHOICE,
+    GOES_ON,
+    TERMINATES,
+    TIMES_OUT,
+    Noise,
+    add,
+    held,
+    noise,
+    numbers,
+    tensors,
+)
 from sb3_steps import seeded_and_tidy as seeded_and_tidy
 from stable_baselines3 import DQN, SAC
 from stable_baselines3.common import buffers
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from nbreplay.integrations import sb3
 
@@ -121,6 +133,20 @@ def test_frame_stacks_of_a_dict():
 def test_frame_stacks_on_a_chosen_axis():
     space = SPACES["float64"]
     check_same(lambda: VecFrameStack(noise(space), 3, "first"), frame_stack=3, stack_axis=0)
+
+
+@pytest.mark.parametrize("shape", [(7, 7, 3), (8, 8, 3)], ids=["by-shape", "by-step"])
+def test_frame_stacks_of_grids_whose_channels_outnumber_their_rows(shape):
+    check_same(lambda: VecFrameStack(noise(spaces.Box(0, 1, shape)), 4), frame_stack=4)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [VECTOR, spaces.Box(0, 1, (4,)), spaces.Dict(grid=spaces.Box(0, 1, (8, 8)), vector=VECTOR)],
+    ids=["by-shape", "by-step", "dict"],
+)
+def test_gymnasiums_frame_stacks(space):
+    check_same(lambda: DummyVecEnv([lambda: FrameStackObservation(Noise(space), 4)]), frame_stack=4)
 
 
 @pytest.mark.parametrize("space", [GREY, COLOUR], ids=["grey", "colour"])

@@ -17,6 +17,7 @@ import nbreplay as nr
 from nbreplay._schema import options
 from nbreplay._schema.casting import conform
 from nbreplay.integrations.sb3 import _spaces
+from nbreplay.integrations.sb3._plan import Plan
 from nbreplay.integrations.sb3._returns import REWARD, RewardLog
 
 _FORMAT = 1
@@ -25,7 +26,7 @@ _UNIFORM, _MEMORY = nr.Uniform(), nr.Memory()
 _CPU, _BOOL, _FLOAT32 = torch.device("cpu"), np.dtype(np.bool_), np.dtype(np.float32)
 _SCALAR = nr.Field()
 _NOT_PICKLED_AS_IS = {
-    *("device", "_buffer", "_allocate", "_n_steps", "_frame_stack", "_log"),
+    *("device", "_buffer", "_plan", "_n_steps", "_frame_stack", "_log"),
     *("_is_prioritized", "_lacks_updates", "_last_was_regular", "_env_shape"),
 }
 
@@ -48,12 +49,13 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         n_steps: The rewards in a return. Above 1, samples have `discounts`.
         gamma: The algorithm's, if `n_steps` is above 1. SB3 does not pass it on.
         frame_stack: The frames in an observation, as given to `VecFrameStack`.
-        stack_axis: 0 or -1, where the frames are not on SB3's default axis.
+        stack_axis: 0 or -1. By default, the shape and the first step decide.
         selector, storage, compress: As in `nbreplay.ReplayBuffer`.
     """
 
     __module__ = "nbreplay.integrations.sb3"
     _Samples = ReplayBufferSamples
+    _plan: Plan | None = None
     pos: int
 
     def __init__(
@@ -88,26 +90,23 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         frame_stack = options.whole("frame_stack", frame_stack, 1)
         obs = _spaces.obs_fields(observation_space)
         fields = {"obs": obs, "action": _spaces.action_field(action_space)}
-        if stack_axis is None:
-            stack_axis = _spaces.guessed_stack_axis(obs, frame_stack)
         view = nr.Transitions(
             n_steps,
             _DEFAULT_GAMMA if gamma is None else gamma,
             frame_stack=frame_stack,
             stacked=frame_stack > 1,
-            stack_axis=stack_axis,
             autoreset="same_step",
         )
-        make = functools.partial(
-            nr.ReplayBuffer,
+        plan = Plan(
+            steps,
+            view,
+            _spaces.likely_stack_axes(obs, frame_stack) if stack_axis is None else [stack_axis],
+            storage,
             fields=fields | RewardLog.fields() if n_steps > 1 else fields,
-            view=view,
             selector=selector,
             streams=n_envs,
             compress=compress if isinstance(compress, str) else tuple(compress),
         )
-        least_rows = 2 * frame_stack + n_steps
-        make(least_rows * n_envs).close()  # Bad options are refused now, and not at the first add.
         if gamma is None and n_steps > 1:
             warnings.warn(
                 f"n_steps={n_steps} came without gamma, so returns use {_DEFAULT_GAMMA}, whatever "
@@ -120,18 +119,19 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
         self.gamma = view.gamma
-        rows = max(steps + frame_stack, least_rows)
-        seed = int(np.random.randint(2**63, dtype=np.int64))  # noqa: NPY002 (SB3 seeds this one.)
-        self._allocate = functools.partial(make, rows * n_envs, storage=storage, seed=seed)
+        self._plan = plan
         self._n_steps, self._frame_stack, self._env_shape = n_steps, frame_stack, (n_envs,)
-        self._log = RewardLog(np.zeros((rows, n_envs), np.float32), 0) if n_steps > 1 else None
+        self._log = None
+        if n_steps > 1:
+            self._log = RewardLog(np.zeros((plan.rows, n_envs), np.float32), 0)
         self._is_prioritized = self._lacks_updates = _has_priorities(selector)
         self._last_was_regular = False
 
     @functools.cached_property
     def _buffer(self) -> nr.ReplayBuffer:
         """Made at first use, so that a model loaded only to predict takes no memory or folder."""
-        return self._allocate()
+        assert self._plan is not None  # A loaded buffer has none, but is made already.
+        return self._plan.allocate()
 
     @property
     def n_steps(self) -> int:
@@ -217,11 +217,21 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             self._buffer.add(step)
             self._last_was_regular = True
         except ValueError:
+            if self._change_axis_for(step):
+                return self._add_reshaped_or_stray(step)
             if self._frame_stack == 1 or not self._last_was_regular:
                 raise
             self._buffer.add(step | {"truncated": np.ones(self.n_envs, np.bool_)})
             self._last_was_regular = False
         return not self._last_was_regular
+
+    def _change_axis_for(self, step: dict[str, Any]) -> bool:
+        """A shape can fit both axes, as (8, 8, 12) does with 4 frames, so the first step tells."""
+        if self._plan is None or self.size() or not self._plan.change_axis_for(step):
+            return False
+        self._buffer.close()
+        del self._buffer
+        return True
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """SB3's named tuple of tensors, normalized by `env`. It belongs to the caller."""

@@ -11,6 +11,8 @@ from sb3_steps import NUMBER, TERMINATES, add, held, noise
 from sb3_steps import seeded_and_tidy as seeded_and_tidy
 from stable_baselines3 import DQN, SAC, TD3
 from stable_baselines3.common import buffers
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
@@ -124,6 +126,15 @@ def test_learning_goes_on_after_its_stacked_environment_served_for_evaluation():
     with pytest.warns(UserWarning, match="serves for evaluation"):
         model.learn(8, reset_num_timesteps=False)
     assert len(held(model.replay_buffer)) == 16
+
+
+def test_a_callback_may_evaluate_on_the_stacked_environment():
+    """Its reset overwrites the stack that SB3 is about to store, which spoils two steps."""
+    env = VecFrameStack(make_vec_env("CartPole-v1"), 4)
+    model = model_of(DQN, env, replay_buffer_kwargs={"frame_stack": 4})
+    with pytest.warns(UserWarning, match="serves for evaluation"):
+        model.learn(20, EvalCallback(env, eval_freq=6, n_eval_episodes=1, verbose=0))
+    assert len(held(model.replay_buffer)) == 20
 
 
 def test_sb3_warns_that_the_algorithms_n_steps_is_ignored():

@@ -112,17 +112,18 @@ def test_a_last_stack_may_be_the_next_episodes_first():
     assert held(buffer) == [[0, 0, 7, 0, 0, 7, 8, 0, 0], [1, 2, 3, 0, 0, 0, 7, 1, 0]]
 
 
-def test_one_stray_stack_is_stored_with_a_warning_but_not_two():
+def test_stray_stacks_are_stored_with_a_warning_until_they_persist():
     buffer = numbers(frame_stack=2)
     with pytest.raises(ValueError, match="Check frame_stack and stack_axis"):
         add(buffer, [0, 1], [5, 6])
     add(buffer, [0, 1], [1, 2])
-    with pytest.warns(UserWarning, match="next_obs is not obs shifted"):
-        add(buffer, [1, 2], [5, 6])
+    for _ in range(4):
+        with pytest.warns(UserWarning, match="next_obs is not obs shifted"):
+            add(buffer, [1, 2], [5, 6])
     with pytest.raises(ValueError, match="Check frame_stack and stack_axis"):
         add(buffer, [5, 6], [8, 9])
     assert held(buffer) == [[0, 1, 0, 1, 2, 0, 0], [1, 2, 0, 5, 6, 0, 0]]
-    assert buffer.size() == 2
+    assert buffer.size() == 5
 
 
 def test_only_the_first_step_chooses_the_axis(tmp_path):

@@ -22,12 +22,13 @@ from nbreplay.integrations.sb3._returns import REWARD, RewardLog
 
 _FORMAT = 1
 _DEFAULT_GAMMA = 0.99
+_MOST_STRAYS = 4  # In a row. One evaluation can cause two, and more than one callback may evaluate.
 _UNIFORM, _MEMORY = nr.Uniform(), nr.Memory()
 _CPU, _BOOL, _FLOAT32 = torch.device("cpu"), np.dtype(np.bool_), np.dtype(np.float32)
 _SCALAR = nr.Field()
 _NOT_PICKLED_AS_IS = {
     *("device", "_buffer", "_plan", "_n_steps", "_frame_stack", "_log"),
-    *("_is_prioritized", "_lacks_updates", "_last_was_regular", "_env_shape"),
+    *("_is_prioritized", "_lacks_updates", "_strays_left", "_env_shape"),
 }
 
 
@@ -125,7 +126,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         if n_steps > 1:
             self._log = RewardLog(np.zeros((plan.rows, n_envs), np.float32), 0)
         self._is_prioritized = self._lacks_updates = _has_priorities(selector)
-        self._last_was_regular = False
+        self._strays_left = 0
 
     @functools.cached_property
     def _buffer(self) -> nr.ReplayBuffer:
@@ -177,7 +178,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             step["reward"], step["place"] = log.pairs, log.places
         try:
             self._buffer.add(step)
-            self._last_was_regular = is_stored = True
+            self._strays_left, is_stored = _MOST_STRAYS, True
         except ValueError:
             is_stored = False
         is_stray = not is_stored and self._add_reshaped_or_stray(step)
@@ -189,7 +190,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         if is_stray:
             warnings.warn(
                 "next_obs is not obs shifted by one frame, so this step was stored as the end of "
-                "an episode. The environment has moved on outside learn(), as when it also "
+                "an episode. The environment has been stepped elsewhere, as when it also "
                 "serves for evaluation",
                 stacklevel=2,
             )
@@ -209,21 +210,21 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
     def _add_reshaped_or_stray(self, step: dict[str, Any]) -> bool:
         """Stores a step that SB3 would take though the buffer did not. True if it was a stray.
 
-        SB3 pairs a stale stack with a new one when `learn` resumes after others have stepped the
-        environment. That happens once, while a wrong `frame_stack` fails at every step.
+        SB3 pairs a stale stack with a new one when others have stepped the environment. That soon
+        passes, while a wrong `frame_stack` fails at every step.
         """
         step = _spaces.with_env_axis(step, self._buffer.fields, self.n_envs)
         try:
             self._buffer.add(step)
-            self._last_was_regular = True
+            self._strays_left = _MOST_STRAYS
         except ValueError:
             if self._change_axis_for(step):
                 return self._add_reshaped_or_stray(step)
-            if self._frame_stack == 1 or not self._last_was_regular:
+            if self._frame_stack == 1 or not self._strays_left:
                 raise
             self._buffer.add(step | {"truncated": np.ones(self.n_envs, np.bool_)})
-            self._last_was_regular = False
-        return not self._last_was_regular
+            self._strays_left -= 1
+        return self._strays_left < _MOST_STRAYS
 
     def _change_axis_for(self, step: dict[str, Any]) -> bool:
         """A shape can fit both axes, as (8, 8, 12) does with 4 frames, so the first step tells."""
@@ -310,7 +311,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             "reward_log": None if log is None else (log.rewards, log.place),
             "is_prioritized": self._is_prioritized,
             "lacks_updates": self._lacks_updates,
-            "last_was_regular": self._last_was_regular,
+            "strays_left": self._strays_left,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -325,7 +326,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         self._n_steps, self._frame_stack = state["n_steps"], state["frame_stack"]
         self._log = None if state["reward_log"] is None else RewardLog(*state["reward_log"])
         self._is_prioritized, self._lacks_updates = state["is_prioritized"], state["lacks_updates"]
-        self._last_was_regular = state["last_was_regular"]
+        self._strays_left = state["strays_left"]
 
 
 class DictReplayBuffer(ReplayBuffer, buffers.DictReplayBuffer):  # type: ignore[misc]

@@ -76,6 +76,24 @@ def test_a_saved_model_and_buffer_go_on(algorithm):
     assert not torch.equal(weights(loaded), weights(model))
 
 
+def test_a_loaded_buffer_draws_by_the_seed_of_its_run():
+    save = model_of(DQN).learn(20).save_replay_buffer
+
+    def draws(seed):
+        model = model_of(DQN, seed=seed)
+        model.load_replay_buffer(saved(save))
+        return model.replay_buffer.sample(16).observations.tolist()
+
+    assert draws(1) == draws(1) != draws(2)
+
+
+def test_loaded_priorities_that_nothing_updates_warn():
+    model = model_of(DQN)
+    model.load_replay_buffer(saved(model_of(PrioritizedDQN).learn(24).save_replay_buffer))
+    with pytest.warns(UserWarning, match="Only PrioritizedDQN"):
+        model.learn(24)
+
+
 def test_a_model_loads_while_its_folder_is_in_use(tmp_path):
     model = model_of(DQN, replay_buffer_kwargs={"storage": nr.Disk(tmp_path)}).learn(24)
     assert torch.equal(weights(DQN.load(saved(model.save))), weights(model))

@@ -58,9 +58,7 @@ each_kind = pytest.mark.parametrize(
 
 
 @each_kind
-@pytest.mark.parametrize(
-    "clone", [copy.copy, copy.deepcopy, lambda made: pickle.loads(pickle.dumps(made))]
-)
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy])
 def test_a_copy_goes_on_as_the_original_does(make, use, clone):
     original = make()
     twin = clone(original)
@@ -69,6 +67,13 @@ def test_a_copy_goes_on_as_the_original_does(make, use, clone):
 
 
 @each_kind
+@pytest.mark.filterwarnings("ignore:the selector has priorities")
+def test_a_pickle_holds_what_the_original_does(make, use):
+    assert use(pickle.loads(pickle.dumps(make()))) == use(make())
+
+
+@each_kind
+@pytest.mark.filterwarnings("ignore:the selector has priorities")
 @pytest.mark.parametrize("version", [1])
 def test_every_format_still_loads(make, use, version):
     stored = Path(__file__).with_name("pickles") / f"sb3_{make.__name__}.{version}.pickle"

@@ -17,7 +17,7 @@ import nbreplay as nr
 from nbreplay._schema import options
 from nbreplay._schema.casting import conform
 from nbreplay.integrations.sb3 import _spaces
-from nbreplay.integrations.sb3._plan import Plan
+from nbreplay.integrations.sb3._plan import Plan, global_seed
 from nbreplay.integrations.sb3._returns import REWARD, RewardLog
 
 _FORMAT = 1
@@ -239,7 +239,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         if self._lacks_updates:
             self._lacks_updates = False
             warnings.warn(
-                "the selector has priorities, but nothing has updated them, and sample() returns "
+                "the selector has priorities, but nothing updates them, and sample() returns "
                 "no weights. Only PrioritizedDQN uses them",
                 stacklevel=2,
             )
@@ -299,6 +299,12 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
     def __copy__(self) -> Self:
         return copy.deepcopy(self)  # Two cursors over one set of rows would corrupt both.
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin._restore(copy.deepcopy(self.__getstate__(), memo))
+        twin._lacks_updates = self._lacks_updates
+        return twin
+
     def __getstate__(self) -> dict[str, Any]:
         log = self._log
         return {
@@ -310,11 +316,15 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             "frame_stack": self._frame_stack,
             "reward_log": None if log is None else (log.rewards, log.place),
             "is_prioritized": self._is_prioritized,
-            "lacks_updates": self._lacks_updates,
             "strays_left": self._strays_left,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        self._restore(state)
+        # Or else runs that start from one file would draw the same batches, whatever their seeds.
+        self._buffer._known().core.rng[0] = global_seed()
+
+    def _restore(self, state: dict[str, Any]) -> None:
         if state["format"] > _FORMAT:
             raise ValueError(
                 f"{type(self).__name__}: expected a pickle of format {_FORMAT} at most, got "
@@ -325,7 +335,8 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         self._buffer, self._env_shape = state["buffer"], (self.n_envs,)
         self._n_steps, self._frame_stack = state["n_steps"], state["frame_stack"]
         self._log = None if state["reward_log"] is None else RewardLog(*state["reward_log"])
-        self._is_prioritized, self._lacks_updates = state["is_prioritized"], state["lacks_updates"]
+        # Whatever updated the priorities before, this algorithm may not.
+        self._is_prioritized = self._lacks_updates = state["is_prioritized"]
         self._strays_left = state["strays_left"]
 
 

@@ -80,7 +80,7 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
         before = self.replay_buffer
         try:
             super().load_replay_buffer(path, truncate_last_traj)
-            self._prioritized_buffer()
+            self._prioritized_buffer()._lacks_updates = False
         except BaseException:
             self.replay_buffer = before
             raise

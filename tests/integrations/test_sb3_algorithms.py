@@ -169,12 +169,13 @@ def test_prioritized_dqn_gives_its_returns_to_the_buffer():
     assert loaded.learn(24).replay_buffer.gamma == 0.25
 
 
-def prioritized_on_two_steps(**selector):
+def prioritized_on_two_steps(kind=None, **selector):
     """Every value is 0 and stays so, which makes the errors the rewards: 1 and 4."""
     model = model_of(
         PrioritizedDQN,
         noise(NUMBER),
         learning_rate=0.0,
+        replay_buffer_class=kind,
         replay_buffer_kwargs={"selector": nr.Prioritized(alpha=1, eps=0, **selector)},
     )
     model.set_logger(Logger(None, []))
@@ -241,3 +242,25 @@ def test_prioritized_dqn_refuses_to_load_a_buffer_without_priorities(kind):
     with pytest.raises(TypeError, match="without priorities"):
         model.load_replay_buffer(file)
     assert model.replay_buffer is before
+
+
+class Doubling(sb3.ReplayBuffer):
+    def sample(self, batch_size, env=None):
+        samples = super().sample(batch_size, env)
+        return samples._replace(rewards=2 * samples.rewards)
+
+
+def test_prioritized_dqn_learns_from_a_subclasss_samples():
+    model = prioritized_on_two_steps(Doubling)
+    model.train(1, 10)
+    assert model.logger.name_to_value["train/loss"] == pytest.approx((1.5 + 7.5) / 2)
+
+
+def test_prioritized_dqn_refuses_samples_that_it_cannot_weigh():
+    class Twice(sb3.ReplayBuffer):
+        def sample(self, batch_size, env=None):
+            super().sample(3, env)
+            return super().sample(batch_size, env)
+
+    with pytest.raises(ValueError, match=r"Twice.sample: .* got 10 from batches of \[3, 10\]"):
+        prioritized_on_two_steps(Twice).train(1, 10)

@@ -208,6 +208,15 @@ def test_compress_reaches_the_buffer():
     assert buffer._buffer.nbytes < 10_000 * 36 * 36 / 10
 
 
+def test_an_override_that_would_be_ignored_is_refused():
+    class Augmenting(sb3.ReplayBuffer):
+        def _get_samples(self, batch_inds, env=None):
+            raise AssertionError
+
+    with pytest.raises(TypeError, match=r"Augmenting._get_samples: .* Override sample"):
+        numbers(kind=Augmenting)
+
+
 def test_returns_without_gamma_warn():
     with pytest.warns(UserWarning, match="n_steps=3 came without gamma"):
         assert numbers(n_steps=3).gamma == 0.99

@@ -26,8 +26,9 @@ _MOST_STRAYS = 4  # In a row. One evaluation can cause two, and more than one ca
 _UNIFORM, _MEMORY = nr.Uniform(), nr.Memory()
 _CPU, _BOOL, _FLOAT32 = torch.device("cpu"), np.dtype(np.bool_), np.dtype(np.float32)
 _SCALAR = nr.Field()
+_SB3S_GETTERS = buffers.ReplayBuffer._get_samples, buffers.DictReplayBuffer._get_samples
 _NOT_PICKLED_AS_IS = {
-    *("device", "_buffer", "_plan", "_n_steps", "_frame_stack", "_log"),
+    *("device", "_buffer", "_plan", "_n_steps", "_frame_stack", "_log", "_weighing"),
     *("_is_prioritized", "_lacks_updates", "_strays_left", "_env_shape"),
 }
 
@@ -57,6 +58,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
     __module__ = "nbreplay.integrations.sb3"
     _Samples = ReplayBufferSamples
     _plan: Plan | None = None
+    _weighing: tuple[float, list[dict[str, Any]]] | None = None  # Beta, and the batches drawn.
     pos: int
 
     def __init__(
@@ -82,6 +84,11 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             raise TypeError(
                 f"observation_space: a {type(observation_space).__name__} needs "
                 f"{'DictReplayBuffer' if is_dict else 'ReplayBuffer'}, not {type(self).__name__}"
+            )
+        if type(self)._get_samples not in _SB3S_GETTERS:
+            raise TypeError(
+                f"{type(self).__name__}._get_samples: this buffer would never call it. "
+                "Override sample instead"
             )
         if not isinstance(storage, nr.Memory | nr.Disk | nr.Shared):
             raise TypeError(f"storage: expected one such as nbreplay.Disk(path), got {storage!r}")
@@ -236,19 +243,14 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """SB3's named tuple of tensors, normalized by `env`. It belongs to the caller."""
-        if self._lacks_updates:
+        if self._lacks_updates and self._weighing is None:
             self._lacks_updates = False
             warnings.warn(
                 "the selector has priorities, but nothing updates them, and sample() returns "
                 "no weights. Only PrioritizedDQN uses them",
                 stacklevel=2,
             )
-        return self._draw(batch_size, env, None)[0]
-
-    def _draw(
-        self, batch_size: int, env: VecNormalize | None, beta: float | None
-    ) -> tuple[Any, dict[str, Any]]:
-        """SB3's samples, and the batch that they were made of."""
+        beta, drawn = self._weighing or (None, None)
         if type(batch_size) is not int:
             batch_size = options.whole("batch_size", batch_size, 1)
         if self._log is None:
@@ -257,7 +259,9 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         else:
             batch, rewards, discounts = self._draw_returns(self._log, batch_size, env, beta)
         tensor = torch.from_numpy if self.device == _CPU else self._on_device
-        samples = self._Samples(
+        if drawn is not None:
+            drawn.append(batch)
+        return self._Samples(
             self._observations(batch["obs"], env, tensor),
             tensor(batch["action"].reshape(batch_size, -1)),
             self._observations(batch["next_obs"], env, tensor),
@@ -265,7 +269,23 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             tensor(rewards[:, None]),
             None if discounts is None else tensor(discounts[:, None]),
         )
-        return samples, batch
+
+    def _sample_weighted(
+        self, batch_size: int, env: VecNormalize | None, beta: float
+    ) -> tuple[Any, dict[str, Any]]:
+        """What `sample` gives, which a subclass may have changed, and the batch behind it."""
+        drawn: list[dict[str, Any]] = []
+        try:
+            self._weighing = beta, drawn
+            samples = self.sample(batch_size, env=env)
+        finally:
+            self._weighing = None
+        if (sizes := [len(batch["id"]) for batch in drawn]) != [len(samples.rewards)]:
+            raise ValueError(
+                f"{type(self).__name__}.sample: expected the rows of one call of super().sample, "
+                f"as each needs a priority; got {len(samples.rewards)} from batches of {sizes}"
+            )
+        return samples, drawn[0]
 
     def _draw_returns(
         self, log: RewardLog, batch_size: int, env: VecNormalize | None, beta: float | None
@@ -282,7 +302,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
     def _observations(self, obs: Any, env: VecNormalize | None, tensor: Any) -> Any:
         if obs.ndim == 1 and self.obs_shape:  # SB3 gives Discrete an axis.
             obs = obs[:, None]
-        return tensor(obs if env is None else env.normalize_obs(obs))
+        return tensor(self._normalize_obs(obs, env))
 
     def _on_device(self, array: np.ndarray) -> Any:
         return torch.from_numpy(array).to(self.device)

@@ -106,7 +106,7 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
 
         total_loss = 0.0
         for _ in range(gradient_steps):
-            samples, batch = buffer._draw(batch_size, self._vec_normalize_env, beta)
+            samples, batch = buffer._sample_weighted(batch_size, self._vec_normalize_env, beta)
             values = self.q_net(samples.observations).gather(1, samples.actions.long())
             targets = self._targets(samples)
             buffer._update_priorities(batch["id"], (targets - values.detach()).abs().cpu().numpy())

@@ -264,3 +264,13 @@ def test_prioritized_dqn_refuses_samples_that_it_cannot_weigh():
 
     with pytest.raises(ValueError, match=r"Twice.sample: .* got 10 from batches of \[3, 10\]"):
         prioritized_on_two_steps(Twice).train(1, 10)
+
+
+def test_dqn_and_prioritized_dqn_load_each_others_files():
+    ours = model_of(PrioritizedDQN, replay_buffer_kwargs={"selector": nr.Prioritized(alpha=1)})
+    assert torch.equal(weights(DQN.load(saved(ours.save))), weights(ours))
+    theirs = model_of(DQN, replay_buffer_class=None)
+    with pytest.raises(TypeError, match="give load replay_buffer_class=None"):
+        PrioritizedDQN.load(saved(theirs.save))
+    loaded = PrioritizedDQN.load(saved(theirs.save), theirs.get_env(), replay_buffer_class=None)
+    assert loaded.learn(24)._n_updates == 1

@@ -43,6 +43,8 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
             super()._setup_model()
         finally:
             self.replay_buffer_class, self.replay_buffer_kwargs, self.n_steps = given
+        if self.replay_buffer_kwargs:  # `DQN.load` would hand these to SB3's own buffer.
+            self.replay_buffer_class = chosen[0]
 
     def _buffer_class(self) -> type:
         given = self.replay_buffer_class
@@ -52,7 +54,7 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
         if not (isinstance(given, type) and issubclass(given, ReplayBuffer)):
             raise TypeError(
                 "replay_buffer_class: expected None or a buffer of nbreplay.integrations.sb3, "
-                f"got {given!r}"
+                f"got {given!r}. To load a DQN's file, give load replay_buffer_class=None"
             )
         return given
 

@@ -58,12 +58,14 @@ class RecordSteps(Wrapper):
         self._autoresets = [layer for layer in layers_of(env) if isinstance(layer, Autoreset)]
         self._writer = writer
         self._obs: Any = None
+        self._obs_is_stale = False
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
         self._obs = copied(self._writer.obs_nest, obs, "obs")
+        self._obs_is_stale = False
         self._writer.end_episodes()
         return obs, info
 
@@ -74,9 +76,12 @@ class RecordSteps(Wrapper):
         taken = copied(writer.action_nest, action, "action")
         # Not every flag means that a reset follows: a TimeLimit may be outside the Autoreset.
         is_filler = self._autoresets and any(layer.autoreset for layer in self._autoresets)
+        # A step that raises may have moved the environment, as when it interrupts a frame skip.
+        was_stale, self._obs_is_stale = self._obs_is_stale, True
         shown, reward, terminated, truncated, _ = result = self.env.step(action)
         self._obs = copied(writer.obs_nest, shown, "obs")
-        if is_filler:
+        self._obs_is_stale = False
+        if is_filler or was_stale:
             writer.end_episodes()
         else:
             writer.add_one(obs, taken, reward, self._obs, bool(terminated), bool(truncated))

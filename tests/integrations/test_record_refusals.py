@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from gymnasium import spaces
+from gymnasium import Wrapper, spaces
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorWrapper
 from witnessed import BIT, SPACES, Coin, Witness, assert_holds_transitions, witnessed_coins
@@ -144,6 +144,27 @@ def test_nothing_spans_a_step_that_the_buffer_refused():
         env.step(0.5)
     env.step(1)
     before, _, after = witness.episodes[0]
+    assert_holds_transitions(buffer, [[[before], [after]]])
+
+
+def test_nothing_spans_a_step_that_was_interrupted():
+    class Interrupted(Wrapper):
+        def step(self, action):
+            result = self.env.step(action)
+            if action == 1:
+                raise KeyboardInterrupt
+            return result
+
+    witness = Witness(Endless(SPACES["discrete"]))
+    buffer = nr.ReplayBuffer(20, view=nr.Transitions())
+    env = record(Interrupted(witness), buffer)
+    env.reset(seed=0)
+    env.step(0)
+    with pytest.raises(KeyboardInterrupt):
+        env.step(1)
+    env.step(0)
+    env.step(0)
+    before, _, _, after = witness.episodes[0]
     assert_holds_transitions(buffer, [[[before], [after]]])
 
 

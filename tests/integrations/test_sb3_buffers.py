@@ -195,6 +195,16 @@ def test_storage_is_opened_at_the_first_add(tmp_path):
     assert held(buffer) == [[1, 0, 2, 0, 0]]
 
 
+def test_close_frees_the_folder_for_the_next_buffer(tmp_path):
+    first, second = (numbers(storage=nr.Disk(tmp_path)) for _ in range(2))
+    add(first, 1, 2)
+    first.close()
+    add(second, 3, 4)
+    assert held(second) == [[3, 0, 4, 0, 0]]
+    with pytest.raises(ValueError, match="the buffer is closed"):
+        add(first, 2, 3)
+
+
 def test_a_buffer_too_large_is_refused_only_when_it_is_used():
     buffer = sb3.ReplayBuffer(10**9, IMAGES, CHOICE)
     obs = np.zeros((1, *IMAGES.shape), np.uint8)

@@ -138,7 +138,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
     @functools.cached_property
     def _buffer(self) -> nr.ReplayBuffer:
         """Made at first use, so that a model loaded only to predict takes no memory or folder."""
-        assert self._plan is not None  # A loaded buffer has none, but is made already.
+        assert self._plan is not None  # Only a buffer that is made already has none.
         return self._plan.allocate()
 
     @property
@@ -315,6 +315,12 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         """Removes every transition."""
         self._buffer.clear()
         super().reset()
+
+    def close(self) -> None:
+        """Lets the memory or the folder go now, as a dropped model waits for the collector."""
+        if "_buffer" in vars(self):
+            self._buffer.close()
+            self._plan = None
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)  # Two cursors over one set of rows would corrupt both.

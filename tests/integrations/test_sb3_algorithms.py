@@ -76,15 +76,18 @@ def test_a_saved_model_and_buffer_go_on(algorithm):
     assert not torch.equal(weights(loaded), weights(model))
 
 
-def test_a_loaded_buffer_draws_by_the_seed_of_its_run():
+def test_a_loaded_buffer_draws_by_the_seed_of_its_run_once_reseeded():
     save = model_of(DQN).learn(20).save_replay_buffer
 
-    def draws(seed):
+    def draws(seed, reseeds=True):
         model = model_of(DQN, seed=seed)
         model.load_replay_buffer(saved(save))
+        if reseeds:
+            model.replay_buffer.reseed()
         return model.replay_buffer.sample(16).observations.tolist()
 
     assert draws(1) == draws(1) != draws(2)
+    assert draws(1, reseeds=False) == draws(2, reseeds=False)
 
 
 def test_loaded_priorities_that_nothing_updates_warn():

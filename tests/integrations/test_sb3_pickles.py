@@ -58,18 +58,15 @@ each_kind = pytest.mark.parametrize(
 
 
 @each_kind
-@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy])
+@pytest.mark.filterwarnings("ignore:the selector has priorities")
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda made: pickle.loads(pickle.dumps(made))]
+)
 def test_a_copy_goes_on_as_the_original_does(make, use, clone):
     original = make()
     twin = clone(original)
     assert all(map(torch.equal, tensors(twin.sample(9)), tensors(original.sample(9))))
     assert use(twin) == use(original)
-
-
-@each_kind
-@pytest.mark.filterwarnings("ignore:the selector has priorities")
-def test_a_pickle_holds_what_the_original_does(make, use):
-    assert use(pickle.loads(pickle.dumps(make()))) == use(make())
 
 
 @each_kind

@@ -316,6 +316,10 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         self._buffer.clear()
         super().reset()
 
+    def reseed(self) -> None:
+        """Takes a new seed from numpy's global state, as a loaded buffer goes on by its old one."""
+        self._buffer._known().core.rng[0] = global_seed()
+
     def close(self) -> None:
         """Lets the memory or the folder go now, as a dropped model waits for the collector."""
         if "_buffer" in vars(self):
@@ -327,7 +331,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
-        twin._restore(copy.deepcopy(self.__getstate__(), memo))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         twin._lacks_updates = self._lacks_updates
         return twin
 
@@ -346,11 +350,6 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._restore(state)
-        # Or else runs that start from one file would draw the same batches, whatever their seeds.
-        self._buffer._known().core.rng[0] = global_seed()
-
-    def _restore(self, state: dict[str, Any]) -> None:
         if state["format"] > _FORMAT:
             raise ValueError(
                 f"{type(self).__name__}: expected a pickle of format {_FORMAT} at most, got "

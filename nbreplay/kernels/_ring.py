@@ -27,6 +27,8 @@ COLUMN = record(start=np.int64, stride=np.int64, width=np.int64)
 # Where one leaf of a caller's steps, or of a batch, lies. A length of 0 leaves the leaf out.
 SPAN = record(address=np.int64, length=np.int64)
 
+_HEAD_BYTES = 1024
+
 
 class Ring(NamedTuple):
     geometry: np.ndarray  # One GEOMETRY. Small leaves share a packed row, at the start of `data`.
@@ -131,6 +133,14 @@ def prefetch_rows(ring: Ring, slots: np.ndarray) -> None:
         for offset in range(0, width, CACHE_LINE):
             prefetch_bulk(ring.data, slot * width + offset)
         prefetch_bulk(ring.data, slot * width + width - 1)
+
+
+@inline
+def prefetch_head(ring: Ring, leaf: int, slot: int) -> None:
+    """Starts loading a leaf. Of a wide one, the processor follows with the rest by itself."""
+    column = ring.columns[leaf]
+    for offset in range(0, min(column.width, _HEAD_BYTES), CACHE_LINE):
+        prefetch_bulk(ring.data, column.start + slot * column.stride + offset)
 
 
 @helper

@@ -13,6 +13,7 @@ from nbreplay.kernels._ring import (
     Ring,
     decode_stack,
     is_compressed,
+    prefetch_head,
     prefetch_records,
     prefetch_rows,
     read_leaves,
@@ -88,6 +89,9 @@ def _read_stacks(
         if is_compressed(ring, leaf):
             prefetch_records(ring, leaf, slots)
     for i in range(len(slots)):
+        for leaf in range(settings.obs_leaves if i + 1 < len(slots) else 0):
+            if not is_compressed(ring, leaf):
+                prefetch_head(ring, leaf, slots[i + 1] - frames + 1)
         start = ring_start(rows, slots[i])
         for slot, first_leaf in ((slots[i], 0), (next_slots[i], settings.reward_leaf + 1)):
             behind = frames_behind(view.marks, FIRST, start, rows, slot, frames)

@@ -14,8 +14,8 @@ from nbreplay._buffer.engine import Engine
 from nbreplay._buffer.limiter import SamplesPerInsert
 from nbreplay._buffer.sections import Sections, Tables
 from nbreplay._checkpoint import descriptions, manifest
-from nbreplay._checkpoint.commit import commit
-from nbreplay._checkpoint.files import MANIFEST, Files, FilesInMemory, Folder, is_unfinished
+from nbreplay._checkpoint.buffer_folder import BufferFolder
+from nbreplay._checkpoint.files import MANIFEST, Files, FilesInMemory
 from nbreplay._checkpoint.index import believing
 from nbreplay._checkpoint.manifest import member, whole
 from nbreplay._checkpoint.progress import Meter, Progress, meter_for
@@ -23,7 +23,6 @@ from nbreplay._checkpoint.reader import Reader
 from nbreplay._checkpoint.tables import Table, blocks_of
 from nbreplay._checkpoint.workers import Scratch
 from nbreplay._checkpoint.writer import Writer
-from nbreplay._errors import CheckpointError, MissingCheckpointError
 from nbreplay._schema.nesting import Schema, declared_fields
 from nbreplay._storage.base import Storage
 from nbreplay._storage.folders import checked_path
@@ -63,7 +62,7 @@ def _contents(design: Design, engine: Engine | None) -> Iterator[tuple[dict[str,
         "compress": design.compress,
         "limiter": design.limiter and dataclasses.asdict(design.limiter),
         "fields": None if engine is None else _fields_to_json(engine.schema),
-        "rng": f"{design.rng_state:016x}",
+        "rng": descriptions.rng_to_json(design.rng_state),
         "counters": dict.fromkeys(_COUNTERS, 0),
     }
     tables = {_WEIGHTS: Table.whole(np.array(weights, np.float64))}
@@ -71,13 +70,13 @@ def _contents(design: Design, engine: Engine | None) -> Iterator[tuple[dict[str,
         yield said, tables
         return
     with engine.held_still():
-        said["rng"] = f"{engine.core.rng[0]:016x}"
+        said["rng"] = descriptions.rng_to_json(engine.core.rng[0])
         said["counters"] = {name: int(engine.core.counters[0][name]) for name in _COUNTERS}
         sections = Sections(design, engine)
         yield said, tables | sections.cursors() | sections.rows()
 
 
-def _saved_design(reader: Reader, storage: Storage) -> tuple[Design, Schema | None]:
+def saved_design(reader: Reader, storage: Storage) -> tuple[Design, Schema | None]:
     said = reader.manifest
     with believing(reader.files):
         count = reader.section_bytes(_WEIGHTS) // 8
@@ -92,8 +91,7 @@ def _saved_design(reader: Reader, storage: Storage) -> tuple[Design, Schema | No
         return taken
 
     with believing(reader.files):
-        if not 0 <= (rng_state := int(member(said, "rng", str), 16)) < 2**64:
-            raise ValueError("rng is not a 64-bit number")
+        rng_state = descriptions.rng_from_json(said)
         design = Design(
             capacity=whole(said, "capacity"),
             streams=member(said, "streams", object),
@@ -113,7 +111,7 @@ def _saved_design(reader: Reader, storage: Storage) -> tuple[Design, Schema | No
         return design, design.schema(declared_fields(descriptions.nest_from_json({"dict": fields})))
 
 
-def _checked_view(saved: View, given: View | None) -> View:
+def checked_view(saved: View, given: View | None) -> View:
     expected = descriptions.view_to_json(saved)
     if given is None:
         if descriptions.callables_of(saved):
@@ -133,7 +131,7 @@ def _read(
     start: Start, files: Files, storage: Storage, meter: Meter, view_for: Callable[[View], View]
 ) -> None:
     reader = Reader(files, meter)
-    design, schema = _saved_design(reader, storage)
+    design, schema = saved_design(reader, storage)
     design = dataclasses.replace(design, view=view_for(design.view))
     design.check_storage(schema)
 
@@ -154,26 +152,19 @@ def _read(
 
 
 def save(design: Design, engine: Engine | None, path: Any, progress: Progress) -> None:
-    path = checked_path(path)
+    folder = BufferFolder(checked_path(path))
     with _contents(design, engine) as (said, tables), meter_for(progress, "saving") as meter:
-        commit(path, said, tables, meter)
+        folder.save(said, tables, meter)
 
 
 def load(start: Start, path: Any, storage: Storage, view: View | None, progress: Progress) -> None:
-    folder = Folder(checked_path(path))
+    folder = BufferFolder(checked_path(path))
     check_part("storage", storage, Storage, "Memory")
     if view is not None:
         check_part("view", view, View, "Hindsight")
-    if not folder.path.exists():
-        raise MissingCheckpointError(f"{folder.where(MANIFEST)} is missing, and so is its folder")
-    if not folder.path.is_dir():
-        raise CheckpointError(f"{folder.path} is not a folder, which a checkpoint is")
-    with folder.locked(shared=True), meter_for(progress, "loading") as meter:
-        if is_unfinished(folder.names()):
-            raise MissingCheckpointError(
-                f"{folder.where(MANIFEST)} is missing: no save there has finished"
-            )
-        _read(start, folder, storage, meter, lambda saved: _checked_view(saved, view))
+    with folder.loading(), meter_for(progress, "loading") as meter:
+        folder.check_finished()
+        _read(start, folder, storage, meter, lambda saved: checked_view(saved, view))
 
 
 def pickled(design: Design, engine: Engine | None) -> dict[str, Any]:

@@ -1,63 +1,25 @@
 """Replaces the checkpoint in a folder, atomically.
 
-Data files are never changed, and the manifest is replaced by one rename once they are all on the
-disk. So a save that stops anywhere leaves a whole checkpoint, and files that no manifest lists.
+A checkpoint is a manifest and the *parts* that it lists: data files, or a folder for each shard.
+Parts are never changed, and the manifest is replaced by one rename once they are all on the disk.
+So a save that stops anywhere leaves a whole checkpoint, and parts that no manifest lists.
 """
 
+import abc
 import contextlib
 import errno
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from nbreplay._checkpoint import index, manifest
-from nbreplay._checkpoint.files import DATA_NAME, DRAFT, MANIFEST, Folder, data_name, is_unfinished
-from nbreplay._checkpoint.progress import Meter
-from nbreplay._checkpoint.tables import Table
-from nbreplay._checkpoint.workers import thread_count
-from nbreplay._checkpoint.writer import Writer
-from nbreplay._errors import CheckpointError
+from nbreplay._checkpoint.files import DRAFT, MANIFEST, Folder
+from nbreplay._errors import CheckpointError, MissingCheckpointError
 from nbreplay._storage.folders import make_folder, refuse_others
 
-_EXPECTED = "an empty folder, or one that holds only a checkpoint"
 _BACKUP = re.compile(r"manifest\.json(~|\.bak)|\.manifest\.json\.sw.")  # An editor's, left alone.
-
-
-def _is_ours(name: str) -> bool:
-    return name in (MANIFEST, DRAFT) or bool(DATA_NAME.fullmatch(name) or _BACKUP.fullmatch(name))
-
-
-def _check_ours(folder: Folder) -> None:
-    refuse_others(folder.path, _is_ours, _EXPECTED)
-    if MANIFEST in (names := folder.names()):
-        try:
-            index.read_manifest(folder)
-        except manifest.NewerFormatError:
-            raise
-        except CheckpointError as error:
-            # A damaged manifest of ours may be replaced. Our data files show that it is one.
-            if isinstance(error, manifest.ForeignError) or not any(map(DATA_NAME.fullmatch, names)):
-                refuse_others(folder.path, MANIFEST.__ne__, _EXPECTED)
-
-
-def mark_lost_manifest(folder: Folder) -> None:
-    """With an empty one. Else a draft would make the data beside it look like a save's debris."""
-    if MANIFEST not in folder.names():
-        (folder.path / MANIFEST).touch()
-
-
-def _sweep(folder: Folder) -> None:
-    """Removes the debris of saves. Where the manifest is damaged or lost, no data file is that."""
-    debris = set(filter(DATA_NAME.fullmatch, names := folder.names()))
-    if not is_unfinished(names):
-        try:
-            debris -= set(map(data_name, index.listed_files(folder, index.read_manifest(folder))))
-        except CheckpointError:
-            debris.clear()
-    for name in (*debris, DRAFT):
-        (folder.path / name).unlink(missing_ok=True)
 
 
 def _sync(path: Path) -> None:
@@ -74,47 +36,108 @@ def _sync(path: Path) -> None:
                 raise
 
 
-def replace_manifest(
-    folder: Folder,
-    made: list[Path],
-    write: Callable[[], bytes],
-    sweep: Callable[[Folder], object],
-    check: Callable[[], None] = lambda: None,
-) -> None:
-    """`write` stores the data and returns its manifest. `check` runs just before the rename."""
-    try:
-        with folder.create(DRAFT) as draft:
-            _sync(folder.path)  # The draft marks a first save's data as unfinished.
-            draft.write(write())
-        for synced in (folder.path, *(new.parent for new in made)):
-            _sync(synced)
-        check()
-    except BaseException:
-        with contextlib.suppress(OSError):
-            sweep(folder)
-        raise
-    os.replace(folder.path / DRAFT, folder.path / MANIFEST)
-    _sync(folder.path)  # Else a power cut might bring back the old manifest, without its data.
-    with contextlib.suppress(OSError):  # The checkpoint is saved, and the next save sweeps too.
-        sweep(folder)
+class CheckpointFolder(Folder):
+    """What saves and loads do to a folder. Each kind of checkpoint says what its parts are."""
 
+    FORMAT: ClassVar[tuple[str, int]]  # Its name, and the version that is written.
+    PART_NAME: ClassVar[re.Pattern[str]]
+    EXPECTED: ClassVar[str]  # Of the folder, as errors say it.
 
-def commit(path: Path, said: dict[str, Any], tables: Mapping[str, Table], meter: Meter) -> None:
-    made, folder, placed = make_folder(path), Folder(path), dict[str, Any]()
+    @abc.abstractmethod
+    def listed_parts(self, said: dict[str, Any]) -> list[str]:
+        """The names of those that this manifest lists."""
 
-    def write() -> bytes:
-        threads = thread_count(sum(table.nbytes for table in tables.values()))
-        placed.update(Writer(folder, meter).write(tables, threads))
-        return manifest.sealed(said | placed)
+    @abc.abstractmethod
+    def _is_part(self, entry: os.DirEntry[str]) -> bool:
+        """Whether something that is named as a part is one."""
 
-    def check() -> None:
-        """Where the file system has no locks, another save may have swept the files away."""
-        for number, nbytes in index.listed_files(folder, placed).items():
-            index.check_size(folder, number, nbytes)
+    @abc.abstractmethod
+    def _check_parts(self, said: dict[str, Any]) -> None:
+        """Raises `CheckpointError` if a file that this manifest needs is lost or cut short."""
 
-    with folder.locked(shared=False):
-        _check_ours(folder)
-        if not is_unfinished(folder.names()):
-            mark_lost_manifest(folder)
-        _sweep(folder)
-        replace_manifest(folder, made, write, _sweep, check)
+    @abc.abstractmethod
+    def _remove_part(self, name: str) -> None: ...
+
+    def read_manifest(self) -> dict[str, Any]:
+        return manifest.unsealed(index.manifest_text(self), self.where(MANIFEST), *self.FORMAT)
+
+    def is_ours(self, entry: os.DirEntry[str]) -> bool:
+        if self.PART_NAME.fullmatch(name := entry.name):
+            return self._is_part(entry)
+        return (name in (MANIFEST, DRAFT) or bool(_BACKUP.fullmatch(name))) and entry.is_file()
+
+    def _has_data(self, names: list[str]) -> bool:
+        return any(map(self.PART_NAME.fullmatch, names))
+
+    def _is_unfinished(self, names: list[str]) -> bool:
+        """Whether no save here has finished. Data with no draft has lost its manifest."""
+        return MANIFEST not in names and (DRAFT in names or not self._has_data(names))
+
+    def loading(self) -> contextlib.AbstractContextManager[None]:
+        """No save removes its parts meanwhile."""
+        if not self.path.exists():
+            raise MissingCheckpointError(f"{self.where(MANIFEST)} is missing, and so is its folder")
+        if not self.path.is_dir():
+            raise CheckpointError(f"{self.path} is not a folder, which a checkpoint is")
+        return self.locked(shared=True)
+
+    def check_finished(self) -> None:
+        if self._is_unfinished(self.names()):
+            raise MissingCheckpointError(
+                f"{self.where(MANIFEST)} is missing: no save there has finished"
+            )
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        """Makes the folder and locks it for `_commit`, or refuses one that is not ours."""
+        self._made = make_folder(self.path)
+        with self.locked(shared=False):
+            refuse_others(self.path, self.is_ours, self.EXPECTED)
+            if MANIFEST in (names := self.names()):
+                self._check_replaceable(names)
+            elif not self._is_unfinished(names):
+                # Else the draft would make the data of a lost manifest look like a save's debris.
+                (self.path / MANIFEST).touch()
+            yield
+
+    def _check_replaceable(self, names: list[str]) -> None:
+        try:
+            self.read_manifest()
+        except manifest.NewerFormatError:
+            raise
+        except CheckpointError as error:
+            # A damaged manifest of ours may be replaced. Our parts show that it is one.
+            if isinstance(error, manifest.ForeignError) or not self._has_data(names):
+                refuse_others(self.path, lambda entry: entry.name != MANIFEST, self.EXPECTED)
+
+    def _sweep(self) -> None:
+        """Removes the debris of saves. Where the manifest is damaged or lost, no part is that."""
+        debris = set(filter(self.PART_NAME.fullmatch, names := self.names()))
+        if not self._is_unfinished(names):
+            try:
+                debris -= set(self.listed_parts(self.read_manifest()))
+            except CheckpointError:
+                debris.clear()
+        for name in debris:
+            self._remove_part(name)
+        (self.path / DRAFT).unlink(missing_ok=True)
+
+    def _commit(self, write: Callable[[], dict[str, Any]]) -> None:
+        """`write` stores the new parts, and returns what the manifest is to say."""
+        self._sweep()
+        try:
+            with self.create(DRAFT) as draft:
+                _sync(self.path)  # The draft marks a first save's data as unfinished.
+                draft.write(manifest.sealed(said := write(), *self.FORMAT))
+            for synced in (self.path, *(new.parent for new in self._made)):
+                _sync(synced)
+            # Where the file system has no locks, another save may have swept the parts away.
+            self._check_parts(said)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                self._sweep()
+            raise
+        os.replace(self.path / DRAFT, self.path / MANIFEST)
+        _sync(self.path)  # Else a power cut might bring back the old manifest, without its data.
+        with contextlib.suppress(OSError):  # The checkpoint is saved, and the next save sweeps too.
+            self._sweep()

@@ -1,4 +1,4 @@
-"""Fields, views and selectors as JSON. Nothing that is read here becomes code or a path."""
+"""Fields, views, selectors and random states as JSON. Nothing read becomes code or a path."""
 
 import dataclasses
 import math
@@ -80,6 +80,16 @@ def nest_from_json(said: Any) -> Nest:
     if isinstance(said, dict) and "tuple" in said:
         return tuple(map(nest_from_json, member(said, "tuple", list)))
     return Field(_shape_from_json(said), _dtype_from_json(said))
+
+
+def rng_to_json(state: int) -> str:
+    return f"{state:016x}"
+
+
+def rng_from_json(owner: Any) -> int:
+    if not 0 <= (state := int(member(owner, "rng", str), 16)) < 2**64:
+        raise ValueError("rng is not a 64-bit number")
+    return state
 
 
 def _options(description: Any, kinds: tuple[Any, ...]) -> Json:

@@ -23,11 +23,6 @@ def data_name(number: int) -> str:
     return f"nbreplay-{number:06}.data"
 
 
-def is_unfinished(names: list[str]) -> bool:
-    """Whether no save to a folder has finished. Data with no draft has lost its manifest."""
-    return MANIFEST not in names and (DRAFT in names or not any(map(DATA_NAME.fullmatch, names)))
-
-
 class Files(abc.ABC):
     """Every name that it is given is one of those above."""
 

@@ -117,13 +117,18 @@ def listed_files(files: Files, said: dict[str, Any]) -> dict[int, int]:
         return {whole(file, "number"): whole(file, "bytes") for file in listed}
 
 
-def check_size(files: Files, number: int, expected: int) -> None:
+def _check_size(files: Files, number: int, expected: int) -> None:
     with reading(files, name := data_name(number)):
         if (size := files.size(name)) != expected:
             raise CheckpointError(
                 f"{files.where(name)} is damaged: it has {size:,} bytes, where {MANIFEST} says "
                 f"{expected:,}"
             )
+
+
+def check_sizes(files: Files, said: dict[str, Any]) -> None:
+    for number, expected in listed_files(files, said).items():
+        _check_size(files, number, expected)
 
 
 def read_index(files: Files, said: dict[str, Any]) -> tuple[np.ndarray, dict[str, int]]:
@@ -135,7 +140,7 @@ def read_index(files: Files, said: dict[str, Any]) -> tuple[np.ndarray, dict[str
         counts = {member(own, "name", str): whole(own, "chunks") for own in sections}
         if sum(counts.values()) * CHUNK.itemsize != sizes[number] or UNUSED not in counts:
             raise ValueError("its sections are not those of the index")
-    check_size(files, number, sizes[number])
+    _check_size(files, number, sizes[number])
     chunks, where = np.empty(sum(counts.values()), CHUNK), files.where(data_name(number))
     with contextlib.closing(Source(files)) as source:
         source.read(number, 0, chunks.view(np.uint8))

@@ -22,9 +22,7 @@ class Reader:
     def __init__(self, files: Files, meter: Meter) -> None:
         self.files, self._meter = files, meter
         self.manifest = index.read_manifest(files)
-        sizes = index.listed_files(files, self.manifest)
-        for number, expected in sizes.items():
-            index.check_size(files, number, expected)
+        index.check_sizes(files, self.manifest)
         self._unread = index.sections_of(*index.read_index(files, self.manifest))
         meter.total = sum(map(self.section_bytes, self._unread))
 

@@ -23,6 +23,10 @@ _FILES = {Use.ROWS: "nbreplay-disk.rows", Use.RECORDS: "nbreplay-disk.records"}
 _ZEROS_AT_ONCE = 1 << 20
 
 
+def _is_ours(entry: os.DirEntry[str]) -> bool:
+    return entry.name in (_LOCK, *_FILES.values()) and entry.is_file()
+
+
 def _remove_files(folder: Path) -> None:
     """Never by truncating them, which would turn a leftover `state`'s reads into bus errors."""
     for name in _FILES.values():
@@ -51,7 +55,7 @@ class _Files(Arena):
     def __init__(self, folder: Path) -> None:
         make_folder(folder)
         expected = "an empty folder, or one that a closed Disk buffer used"
-        refuse_others(folder, {_LOCK, *_FILES.values()}.__contains__, expected)
+        refuse_others(folder, _is_ours, expected)
         self._folder = folder
         self._lock = FileLock(folder / _LOCK, os.O_RDWR | os.O_CREAT)
         if not self._lock.acquire(wait=False):

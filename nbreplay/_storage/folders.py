@@ -30,10 +30,10 @@ def make_folder(folder: Path) -> list[Path]:
     return made
 
 
-def refuse_others(folder: Path, is_ours: Callable[[str], object], expected: str) -> None:
+def refuse_others(folder: Path, is_ours: Callable[[os.DirEntry[str]], bool], expected: str) -> None:
     with os.scandir(folder) as entries:
         for entry in entries:
-            if not (_LITTER.fullmatch(entry.name) or (is_ours(entry.name) and entry.is_file())):
+            if not (_LITTER.fullmatch(entry.name) or is_ours(entry)):
                 raise FileExistsError(
                     f"path: expected {expected}, but {folder} holds {entry.name!r}. "
                     "Nothing was changed"

@@ -17,9 +17,10 @@ from nbreplay._buffer.arguments import Shape
 from nbreplay._buffer.design import Design
 from nbreplay._selectors.prioritized import Prioritized
 from nbreplay._views.transitions import Transitions
-from nbreplay.distributed import _actors, _folder
+from nbreplay.distributed import _actors
 from nbreplay.distributed._actors import DeadShardError, Refs
 from nbreplay.distributed._draws import Scale, Shares, Summary, seeds_from
+from nbreplay.distributed._folder import ShardedFolder
 from nbreplay.distributed._layout import Layout
 from nbreplay.kernels._items import needs_wide_ids, refuse_unissued
 
@@ -183,7 +184,7 @@ class Coordinator:
             )
 
         self.size()
-        _folder.commit(path, self._design, int(self._rng[0]), len(self._shards), save_shards)
+        ShardedFolder(path).save(self._design, int(self._rng[0]), len(self._shards), save_shards)
 
     def close(self) -> None:
         """Lets the calls under way finish. It lives on, to tell other handles."""

@@ -297,7 +297,7 @@ class ShardedReplayBuffer:
             check_part("view", view, View, "Hindsight")
         buffer = object.__new__(cls)
         with _folder.opened(checked_path(path)) as (saved, schema, folders):
-            design = dataclasses.replace(saved, view=checkpoints._checked_view(saved.view, view))
+            design = dataclasses.replace(saved, view=checkpoints.checked_view(saved.view, view))
             buffer._start(design, schema, len(folders), folders)
         return buffer
 

@@ -108,7 +108,7 @@ def save_again(path, after_each=lambda: None):
                 nr.ReplayBuffer.load(source).save(folder)
                 after_each()
 
-        _folder.commit(path, design, 5, len(sources), save_shards)
+        _folder.ShardedFolder(path).save(design, 5, len(sources), save_shards)
 
 
 def test_a_failed_save_spares_shards_whose_manifest_is_lost(saved):
@@ -166,6 +166,22 @@ def test_a_failed_save_leaves_nothing_behind(saved):
     before = files_in(saved)
     with pytest.raises(OSError, match="full"):
         save_again(saved, fail)
+    assert files_in(saved) == before
+
+
+@pytest.mark.parametrize("lost", ["*.data", "manifest.json"])
+def test_a_save_whose_files_vanish_keeps_the_earlier_checkpoint(saved, monkeypatch, lost):
+    """As when a second save sweeps them, on a file system without locks."""
+
+    def sweep_once_drafted(_):
+        if (saved / "nbreplay-manifest.draft").stat().st_size:
+            for path in saved.glob(f"nbreplay-000002.shard-1/{lost}"):
+                path.unlink()
+
+    before = files_in(saved)
+    monkeypatch.setattr(os, "fsync", sweep_once_drafted)
+    with pytest.raises(nr.CheckpointError, match=r"shard-1.* is missing"):
+        save_again(saved)
     assert files_in(saved) == before
 
 

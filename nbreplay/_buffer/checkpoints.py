@@ -29,11 +29,12 @@ from nbreplay._storage.folders import checked_path
 from nbreplay._storage.memory import Memory, check_memory
 from nbreplay._views.base import View
 from nbreplay.kernels._tree import MAX_CAPACITY
+from nbreplay.kernels._view import COUNTERS
 
 # `ReplayBuffer._start`.
 Start = Callable[[Design, Schema | None, Callable[[Engine], None]], None]
 
-_COUNTERS = ("inserts", "samples", "dropped_updates", "episodes", "breaks", "noticed", "warned")
+_COUNTERS = COUNTERS.names or ()
 _WEIGHTS = "recency_weights"
 _BYTES_FOR_A_WEIGHT = 64  # As a Python float in a list and a tuple.
 

@@ -19,9 +19,9 @@ from nbreplay._storage.memory import Memory
 from nbreplay._storage.process_lock import CLOSED, HOLDER_DIED
 from nbreplay._storage.shared import Segments
 from nbreplay._views.base import View
+from nbreplay.kernels._view import STATS
 
 _MEMORY = Memory()
-_COUNTED = ("inserts", "samples", "dropped_updates", "episodes", "breaks")
 _OWN_ATTRIBUTES = {
     *("_design", "_max_extent", "_arena", "_engine", "_lock", "_arrived"),
     *("_waiting", "_limited", "_wanted", "_closed", "_last_counts", "_is_on_device"),
@@ -50,7 +50,7 @@ class Lifecycle:
         # The draws of the largest sample that lacks items, and those of one of its batches.
         self._wanted: Any = [0, 0]
         self._closed = False
-        self._last_counts = dict.fromkeys(_COUNTED, 0)
+        self._last_counts = dict.fromkeys(STATS, 0)
         try:
             if schema is None:
                 design.check_room(arena)
@@ -89,7 +89,7 @@ class Lifecycle:
     def _note_counts(self) -> None:
         if self._engine is not None:
             counters = self._engine.counters()[0]
-            self._last_counts = {name: int(counters[name]) for name in _COUNTED}
+            self._last_counts = {name: int(counters[name]) for name in STATS}
 
     def _let_go(self) -> None:
         self._note_counts()

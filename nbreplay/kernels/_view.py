@@ -13,12 +13,10 @@ from nbreplay.kernels._jit import interface
 from nbreplay.kernels._memory import record
 from nbreplay.kernels._ring import Ring
 
+STATS = ("inserts", "samples", "dropped_updates", "episodes", "breaks")
+# Checkpoints hold each of these by its name.
 COUNTERS = record(
-    inserts=np.int64,
-    samples=np.int64,
-    dropped_updates=np.int64,
-    episodes=np.int64,
-    breaks=np.int64,
+    **dict.fromkeys(STATS, np.int64),
     noticed=np.int64,  # The notices below that have come up,
     warned=np.int64,  # and those of them that the user has been told of.
 )

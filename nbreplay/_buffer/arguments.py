@@ -65,7 +65,7 @@ def flat_ids(ids: Any, written: np.ndarray | None) -> tuple[np.ndarray, Shape]:
     return given.astype(np.int64).ravel(), given.shape
 
 
-def refuse_narrow_ids(dtype: np.dtype) -> NoReturn:
+def refuse_narrow_ids(dtype: np.dtype | str) -> NoReturn:
     raise ValueError(f"ids: expected int64, as ids have passed 2**31; got {dtype}")
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbreplay._buffer.arguments import Shape
+from nbreplay._buffer.arguments import Shape, refuse_narrow_ids
 from nbreplay._buffer.design import Design
 from nbreplay._selectors.prioritized import Prioritized
 from nbreplay._views.transitions import Transitions
@@ -143,9 +143,7 @@ class Coordinator:
         if narrow_dtype or len(self._unissued(ids)):
             self._catch_up(self._all)
             if narrow_dtype and needs_wide_ids(self._written()):
-                raise ValueError(
-                    f"ids: expected int64, as ids have passed 2**31; got {narrow_dtype}"
-                )
+                refuse_narrow_ids(narrow_dtype)
             if len(unissued := self._unissued(ids)):
                 refuse_unissued(int(unissued[0]))
         return dict(self._layout.split(ids % self._design.stream_count))

@@ -1,13 +1,13 @@
-import dataclasses
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
 
-import nbreplay as nr
-from nbreplay import distributed, distributions
-from nbreplay.compat import dqn, dreamer, sumtree
-from nbreplay.integrations import minari, sb3
+from nbreplay.compat.dqn import ReplayMemory
+from nbreplay.compat.sumtree import SumTree
+from nbreplay.distributed import ShardedReplayBuffer
+from nbreplay.distributions import ProbaDist
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -33,22 +33,14 @@ def test_links_lead_somewhere(page):
             assert f"#-{anchor}\n" in target.read_text("utf-8").lower().replace(" ", "-")
 
 
-def test_every_public_name_is_documented():
+@pytest.mark.parametrize("kind", [ProbaDist, ReplayMemory, SumTree, ShardedReplayBuffer])
+def test_members_that_the_api_reference_leaves_out_are_documented(kind):
     code = " ".join(re.findall(r"`([^`\n]+)`", "\n".join(PAGES.values())))
-    names = {*nr.__all__, *nr.kernels.__all__, *dir(nr.ReplayBuffer)}
-    for module in (
-        distributions,
-        distributions.kernels,
-        dqn,
-        dreamer,
-        sumtree,
-        minari,
-        sb3,
-        distributed,
-    ):
-        names |= set(module.__all__)
-    names |= {*dir(distributions.ProbaDist), *dir(dqn.ReplayMemory), *dir(sumtree.SumTree)}
-    names |= set(dir(distributed.ShardedReplayBuffer))
-    kinds = filter(dataclasses.is_dataclass, vars(nr).values())
-    names |= {field.name for kind in kinds for field in dataclasses.fields(kind)}
-    assert {name for name in names if name[0] != "_"} <= set(re.findall(r"\w+", code))
+    assert {name for name in dir(kind) if name[0] != "_"} <= set(re.findall(r"\w+", code))
+
+
+def test_every_extra_that_an_error_or_a_page_names_exists():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    sources = [path.read_text("utf-8") for path in ROOT.glob("nbreplay/**/*.py")]
+    named = re.findall(r"nbreplay\[([\w,]+)\]", "\n".join([*sources, *PAGES.values()]))
+    assert set(",".join(named).split(",")) <= set(project["optional-dependencies"])

@@ -14,6 +14,8 @@ from nbreplay._storage.base import records, zeros
 from nbreplay._storage.kept import Kept
 from nbreplay._views.base import MAX_LENGTH, Stored, View, over_steps
 from nbreplay.kernels import _numbers, _transitions
+
+# Importing these two registers their kernels.
 from nbreplay.kernels import _transitions_read as _transitions_read
 from nbreplay.kernels import _transitions_write as _transitions_write
 from nbreplay.kernels._frames import MAX_FRAME_STACK

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from hypothesis import settings
 from hypothesis import strategies as st
 
 import nbreplay as nr
@@ -158,3 +159,7 @@ class Environment:
             "truncated": truncated,
             "note": np.float64(rng.random()),
         }
+
+
+def examples(fraction):
+    return settings(max_examples=max(2, int(settings().max_examples * fraction)))

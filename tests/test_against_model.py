@@ -7,13 +7,13 @@ import warnings
 import numba
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import nbreplay as nr
 from helpers import assert_frequencies, assert_same
 from model_pairs import HindsightPair, MethodsPair, Pair
-from random_designs import SELECTORS, VIEWS, frames, wide_frames
+from random_designs import SELECTORS, VIEWS, examples, frames, wide_frames
 
 
 def is_compiled_fully(views, selectors):
@@ -38,10 +38,6 @@ def pairs(draw, views, selectors):
         draw(st.sampled_from([5, 0, 1, 2, 9, 20])),
         draw(frames),
     )
-
-
-def examples(fraction):
-    return settings(max_examples=max(2, int(settings().max_examples * fraction)))
 
 
 def each_pair(selectors):

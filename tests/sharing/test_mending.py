@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 import nbreplay as nr
 from helpers import everything
+from model_pairs import taken
 from nbreplay._storage.process_lock import HOLDER_DIED
-from random_designs import SELECTORS, VIEWS, Environment
-from test_against_model import examples, taken
+from random_designs import SELECTORS, VIEWS, Environment, examples
 
 KERNELS = str(Path(nr.kernels.__file__).parent)
 NOT_CHANGING = ("_memory.py", "_jit.py", "_tree_node.py", "_codec.py", "_power.py", "_rng.py")

@@ -104,6 +104,20 @@ class OwnedBatch(Batch):
         return views if self.schema.is_flat else self.schema.nest(iter(views.values()))
 
 
+def in_shape(
+    items: Schema, flat: dict[str, Any], shape: Shape, out: Any, targets: list[np.ndarray] | None
+) -> dict[str, Any]:
+    """Gives a batch of one axis its shape, by a copy to the `targets` of `out` if there are any."""
+    if targets is None and len(shape) == 1:
+        return flat
+    arrays = (array.reshape(shape + array.shape[1:]) for array in items.flatten(flat))
+    if targets is None:
+        return items.nest(arrays)
+    for target, array in zip(targets, arrays, strict=True):
+        target[...] = array
+    return out
+
+
 class BatchPool:
     """Keeps a bounded number of recent batches."""
 

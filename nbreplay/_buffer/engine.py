@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nbreplay._buffer.arguments import Shape, chosen_streams, draws_in
-from nbreplay._buffer.batches import Batch, BatchPool, Keys
+from nbreplay._buffer.batches import Batch, BatchPool, Keys, in_shape
 from nbreplay._buffer.design import Design
 from nbreplay._buffer.entry_points import ReadingOnly, entry_points
 from nbreplay._buffer.intake import Arrivals, Stage, conformed, conformed_steps, spans_of
@@ -238,14 +238,7 @@ class Engine:
             raise
         finally:
             self._run = run
-        if targets is None and len(shape) == 1:
-            return flat
-        arrays = (array.reshape(shape + array.shape[1:]) for array in self.items.flatten(flat))
-        if targets is None:
-            return self.items.nest(arrays)
-        for target, array in zip(targets, arrays, strict=True):
-            target[...] = array
-        return out
+        return in_shape(self.items, flat, shape, out, targets)
 
     def get(self, ids: np.ndarray, shape: Shape, keys: Keys) -> dict[str, Any]:
         batch = self._pool.take(shape, keys)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbreplay._schema.nesting import Nest
+from nbreplay._storage.base import records
 from nbreplay.kernels._lookup import FORM, KNOWN, NODE, Lookup
 from nbreplay.kernels._objects import ARE_READABLE
 from nbreplay.kernels._pinned import Pinned, address_of
@@ -24,7 +25,7 @@ _KNOWN = dict(
 
 
 def _table(dtype: np.dtype, rows: Sequence[dict[str, int]]) -> np.ndarray:
-    return np.array([tuple(row.get(name, 0) for name in dtype.names or ()) for row in rows], dtype)
+    return np.array(records(dtype, *rows).head, dtype)
 
 
 def _pinned(nodes: list[dict[str, int]], forms: list[dict[str, int]], shapes: list[int]) -> Pinned:

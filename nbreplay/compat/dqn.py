@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from nbreplay import kernels
+from nbreplay import _pickles, kernels
 from nbreplay._errors import EmptyBufferError
 from nbreplay._schema import options
 from nbreplay._schema.casting import conform
 from nbreplay._schema.field import Field
-from nbreplay.compat import _pickles
 from nbreplay.compat._masses import leaves_of, seeded, tree_of
 from nbreplay.compat._screens import Columns, Layout, Minibatch, Screens
 from nbreplay.kernels._frames import MAX_FRAME_STACK

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from nbreplay import kernels
+from nbreplay import _pickles, kernels
 from nbreplay._errors import EmptyBufferError
 from nbreplay._schema import options
 from nbreplay._storage.memory import check_memory
-from nbreplay.compat import _pickles
 from nbreplay.compat._masses import leaves_of, one_number, seeded, tree_of
 from nbreplay.kernels._leaves import draw_from_slices, set_leaf
 from nbreplay.kernels._tree import LEAVES, MAX_CAPACITY, MAX_MASS, level_length

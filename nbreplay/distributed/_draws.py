@@ -15,7 +15,7 @@ from nbreplay.kernels import _prioritized, _rng
 from nbreplay.kernels._jit import kernel
 from nbreplay.kernels._prioritized import INFINITE_MASS
 
-_spread, _reserve = kernel(_prioritized._spread), kernel(_rng.reserve)
+_spread, _reserve = kernel(_prioritized.spread), kernel(_rng.reserve)
 _importance_weights = kernel(_prioritized.importance_weights)
 
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from nbreplay._buffer import arguments, checkpoints
-from nbreplay._buffer.batches import BatchPool
+from nbreplay._buffer.batches import BatchPool, in_shape
 from nbreplay._buffer.design import MAX_STREAMS, Design, check_part, first_rng_state
 from nbreplay._buffer.notices import warn_of
 from nbreplay._schema import options
@@ -203,12 +203,7 @@ class ShardedReplayBuffer:
             targets = None if out is None else self._pool.for_out(shape).aim_at(out)
             flat = self._pool.take((math.prod(shape),)).hand_out()
         self._join(self._drawn(shape, overrides, seconds), flat, shape, beta, overrides[1])
-        arrays = (array.reshape(shape + array.shape[1:]) for array in self._items.flatten(flat))
-        if out is None or targets is None:
-            return self._items.nest(arrays)
-        for target, array in zip(targets, arrays, strict=True):
-            target[...] = array
-        return out
+        return in_shape(self._items, flat, shape, out, targets)
 
     def _drawn(
         self, shape: arguments.Shape, overrides: tuple[int, float], seconds: float

@@ -7,9 +7,8 @@ import numpy as np
 from gymnasium import Space
 
 from nbreplay._buffer.arguments import chosen_streams
+from nbreplay._views.transitions import STEP_KEYS
 from nbreplay.integrations._gym_nests import in_dtype_of, mapped, nest_of, rows_of
-
-_KEYS = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
 
 
 def _claimed_streams(buffer: Any, stream: Any, count: int) -> np.ndarray:
@@ -42,14 +41,14 @@ class StepWriter:
                 f"got {type(buffer).__name__}"
             )
         fields = buffer.fields or {}
-        if extras := [name for name in fields if name not in _KEYS]:
+        if extras := [name for name in fields if name not in STEP_KEYS]:
             raise ValueError(
-                f"buffer: record fills only {list(_KEYS)}, but the buffer also has {extras}. "
+                f"buffer: record fills only {list(STEP_KEYS)}, but the buffer also has {extras}. "
                 "Call add yourself to store those"
             )
         self.obs_nest = nest_of(obs_space, fields.get("obs", fields.get("next_obs")), "obs")
         self.action_nest = nest_of(action_space, fields.get("action"), "action")
-        self._unwanted = [name for name in _KEYS if fields and name not in fields]
+        self._unwanted = [name for name in STEP_KEYS if fields and name not in fields]
         self._decides_fields = not fields
         self._buffer, self._streams = buffer, _claimed_streams(buffer, stream, count)
         self._only_stream = int(self._streams[0])

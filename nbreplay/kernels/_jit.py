@@ -9,6 +9,8 @@
 | `public`    | Python and nopython | a thin front of a kernel, compiled into the caller    |
 | `twin`      | Python and nopython | a conversion with one body for each side              |
 
+`nogil_kernel` is a kind of kernel, and `inline`, `viewer`, `allocating` and `refusal` of helper.
+
 Kernels and helpers borrow their arrays, so they are compiled without Numba's reference counting,
 which otherwise stays in any loop that can raise. Only `allocating` and `refusal` helpers allocate.
 """

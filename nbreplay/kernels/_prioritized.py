@@ -218,7 +218,7 @@ def _restore_selector(selector: PrioritizedState, items: Items) -> None:
 
 
 @helper
-def _spread(rng: np.ndarray, points: np.ndarray, stratified: bool) -> None:
+def spread(rng: np.ndarray, points: np.ndarray, stratified: bool) -> None:
     """Fractions that are independent, or one in each of as many equal strata, shuffled."""
     count = len(points)
     numbers = reserve(rng, 2 * count)
@@ -256,7 +256,7 @@ def _draw_items(
     if total_mass(selector.tree) == 0.0:
         draw_evenly(items, rng, slots)
     else:
-        _spread(rng, points, selector.settings[0].stratified)
+        spread(rng, points, selector.settings[0].stratified)
         leaves_at_fractions(selector.tree, points, slots)
 
 

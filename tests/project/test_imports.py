@@ -8,7 +8,7 @@ import nbreplay
 PACKAGE = Path(nbreplay.__file__).parent
 # A part imports only from itself and from earlier layers. So views and selectors never meet.
 LAYERS = [
-    {"_errors", "_schema"},
+    {"_errors", "_pickles", "_schema"},
     {"kernels"},
     {"_storage"},
     {"_selectors", "_views"},

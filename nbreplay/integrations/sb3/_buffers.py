@@ -14,23 +14,23 @@ from stable_baselines3.common.type_aliases import DictReplayBufferSamples, Repla
 from stable_baselines3.common.vec_env import VecNormalize
 
 import nbreplay as nr
+from nbreplay import _pickles
 from nbreplay._schema import options
 from nbreplay._schema.casting import conform
 from nbreplay.integrations.sb3 import _spaces
 from nbreplay.integrations.sb3._plan import Plan, global_seed
 from nbreplay.integrations.sb3._returns import REWARD, RewardLog
 
-_FORMAT = 1
 _DEFAULT_GAMMA = 0.99
 _MOST_STRAYS = 4  # In a row. One evaluation can cause two, and more than one callback may evaluate.
 _UNIFORM, _MEMORY = nr.Uniform(), nr.Memory()
 _CPU, _BOOL, _FLOAT32 = torch.device("cpu"), np.dtype(np.bool_), np.dtype(np.float32)
 _SCALAR = nr.Field()
 _SB3S_GETTERS = buffers.ReplayBuffer._get_samples, buffers.DictReplayBuffer._get_samples
-_NOT_PICKLED_AS_IS = {
+_NOT_PICKLED_AS_IS = (
     *("device", "_buffer", "_plan", "_n_steps", "_frame_stack", "_log", "_weighing"),
     *("_is_prioritized", "_lacks_updates", "_strays_left", "_env_shape"),
-}
+)
 
 
 class _EpisodeEnder:
@@ -337,25 +337,20 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         log = self._log
-        return {
-            "format": _FORMAT,
-            "attributes": {k: v for k, v in vars(self).items() if k not in _NOT_PICKLED_AS_IS},
-            "device": str(self.device),
-            "buffer": self._buffer,
-            "n_steps": self._n_steps,
-            "frame_stack": self._frame_stack,
-            "reward_log": None if log is None else (log.rewards, log.place),
-            "is_prioritized": self._is_prioritized,
-            "strays_left": self._strays_left,
-        }
+        return _pickles.packed(
+            self,
+            _NOT_PICKLED_AS_IS,
+            device=str(self.device),
+            buffer=self._buffer,
+            n_steps=self._n_steps,
+            frame_stack=self._frame_stack,
+            reward_log=None if log is None else (log.rewards, log.place),
+            is_prioritized=self._is_prioritized,
+            strays_left=self._strays_left,
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > _FORMAT:
-            raise ValueError(
-                f"{type(self).__name__}: expected a pickle of format {_FORMAT} at most, got "
-                f"{state['format']}. Upgrade nbreplay to read it"
-            )
-        self.__dict__.update(state["attributes"])
+        _pickles.unpack_attributes(self, state)
         self.device = torch.device(state["device"])
         self._buffer, self._env_shape = state["buffer"], (self.n_envs,)
         self._n_steps, self._frame_stack = state["n_steps"], state["frame_stack"]

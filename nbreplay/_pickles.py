@@ -1,4 +1,4 @@
-"""What a drop-in is pickled as: plain values that do not depend on how the engine keeps them."""
+"""What a drop-in or an SB3 buffer is pickled as: values that do not depend on its insides."""
 
 from typing import Any
 

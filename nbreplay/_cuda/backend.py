@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -11,7 +12,9 @@ import numpy as np
 
 _NO_PACKAGE = "storage=Cuda() needs the extra nbreplay[cuda], or nbreplay[cuda12] for CUDA 12"
 try:
-    from numba import cuda
+    with warnings.catch_warnings():  # numba-cuda 0.30 uses what numpy 2.5 deprecates.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        from numba import cuda
     from numba_cuda import __version__
 except ImportError as error:
     raise ImportError(f"{_NO_PACKAGE} ({error})") from error

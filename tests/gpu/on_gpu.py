@@ -1,9 +1,9 @@
 import numpy as np
-from numba import cuda
 
 import nbreplay as nr
+from nbreplay._cuda import backend
 
-IS_SIMULATED = bool(cuda.config.ENABLE_CUDASIM)
+IS_SIMULATED = backend.IS_SIMULATED
 
 
 def to_device(nest):
@@ -12,7 +12,7 @@ def to_device(nest):
     array = np.array(nest, order="C")
     # Numba gives an array without axes one, and cannot say that it holds bfloat16.
     if array.ndim and array.dtype.kind != "V":
-        return cuda.to_device(array)
+        return backend.cuda.to_device(array)
     holder = nr.ReplayBuffer(1, {"x": nr.Field(array.shape, array.dtype)}, storage=nr.Cuda())
     holder.add(x=array)
     return holder.get(0)["x"]

@@ -27,6 +27,17 @@ for kernel, (symbol, code) in zip(compiling.KERNELS, built):
 assert "row_stack" not in vars(numpy)
 print(json.dumps(found))
 """
+DEPRECATING = """
+import sys, warnings, nbreplay
+class Finder:
+    def find_spec(name, *_):
+        if name == "numba.cuda":
+            warnings.warn("as on numpy 2.5", DeprecationWarning)
+sys.meta_path.insert(0, Finder)
+warnings.simplefilter("error")
+import nbreplay._cuda.backend
+print("numba.cuda" in sys.modules)
+"""
 OPEN = """
 import nbreplay as nr
 try:
@@ -81,6 +92,10 @@ def test_no_gpu_says_what_to_do():
 def test_a_missing_package_names_the_extra():
     said = printed(f"import sys; sys.modules['numba_cuda'] = None\n{OPEN}")
     assert said.startswith("ImportError storage=Cuda() needs the extra nbreplay[cuda]")
+
+
+def test_what_numpy_deprecates_in_numba_cuda_is_no_error():
+    assert printed(DEPRECATING) == "True\n"
 
 
 def test_importing_and_describing_import_no_cuda():

@@ -103,14 +103,31 @@ def toolkit_version() -> tuple[int, int]:
     return tuple(_linker().version())
 
 
+def _for_toolkit(ptx: str, major: int, minor: int) -> str:
+    """The linker refuses PTX that names a later version than its own, whatever is in it.
+
+    Installing torch can downgrade the linker's package and leave the compiler's as it was.
+    """
+    known = major - 4, minor - (major == 12 and minor >= 6)  # CUDA 12.6 brought no new PTX.
+
+    def lowered(named: re.Match[str]) -> str:
+        return ".version {}.{}".format(*min((int(named[1]), int(named[2])), known))
+
+    return re.sub(r"\.version (\d+)\.(\d+)", lowered, ptx, count=1)
+
+
 def assemble(ptx: str, capability: tuple[int, int]) -> tuple[str, bytes]:
     """The kernel's symbol and its machine code, which unlike PTX also loads in an older driver."""
-    linker = _linker()
-    handle, text = linker.create(1, ["-arch=sm_{}{}".format(*capability)]), ptx.encode()
+    linker, text = _linker(), _for_toolkit(ptx, *toolkit_version()).encode()
+    handle = linker.create(1, ["-arch=sm_{}{}".format(*capability)])
     try:
         linker.add_data(handle, linker.InputType.PTX, text, len(text), "kernel")
         linker.complete(handle)
         linker.get_linked_cubin(handle, code := bytearray(linker.get_linked_cubin_size(handle)))
+    except linker.nvJitLinkError as error:
+        linker.get_error_log(handle, log := bytearray(linker.get_error_log_size(handle)))
+        said = log.rstrip(b"\0\n").decode(errors="replace")
+        raise RuntimeError(f"nvJitLink could not build a kernel ({error}): {said}") from None
     finally:
         linker.destroy(handle)
     (symbol,) = re.findall(r"\.entry\s+([\w$]+)", ptx)

@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from nbreplay._cuda import backend
+
 COMPILE = """
 import json, re, numpy
 from nbreplay._cuda import backend, compiling
@@ -38,6 +40,7 @@ warnings.simplefilter("error")
 import nbreplay._cuda.backend
 print("numba.cuda" in sys.modules)
 """
+LATER_PTX = ".version 99.0\n.target sm_90\n.address_size 64\n.visible .entry idle() { ret; }"
 OPEN = """
 import nbreplay as nr
 try:
@@ -81,6 +84,15 @@ def test_returns_are_rounded_as_on_the_cpu(kernels):
 def test_frames_move_in_wide_words(kernels):
     for name in ("add", "gather"):
         assert "ld.global.v4.u32" in kernels[name]["ptx"]
+
+
+def test_the_compiler_may_be_newer_than_the_linker():
+    assert backend.assemble(LATER_PTX, (9, 0))[0] == "idle"
+
+
+def test_the_linker_says_why_it_fails():
+    with pytest.raises(RuntimeError, match=r"(?s)nvJitLink could not .*nonsense"):
+        backend.assemble(LATER_PTX.replace("ret", "nonsense"), (9, 0))
 
 
 def test_no_gpu_says_what_to_do():

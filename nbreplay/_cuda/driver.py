@@ -48,6 +48,16 @@ def _gpu_count() -> int:
         raise RuntimeError(_NO_GPU.format(error)) from None
 
 
+def _driver_version() -> int:
+    version, needed = _checked(driver.cuDriverGetVersion()), backend.toolkit_version()[0]
+    if (major := version // 1000) < needed:  # It would not load the kernels.
+        raise RuntimeError(
+            f"storage=Cuda() has the compiler of CUDA {needed}, but the driver is for CUDA "
+            f"{major}. Update the driver, or for CUDA 12 install nbreplay[cuda12]"
+        )
+    return version
+
+
 class _Event:
     def __init__(self) -> None:
         flags = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
@@ -66,6 +76,7 @@ class RealGpu(Gpu):
     def __init__(self, index: int) -> None:
         if index >= (count := _gpu_count()):
             raise RuntimeError(_NO_GPU.format(f"device={index}, and the driver has {count}"))
+        self._has_context_events = _driver_version() >= _HAS_CONTEXT_EVENTS
         device, known = _checked(driver.cuDeviceGet(index)), driver.CUdevice_attribute
         major, minor, processors = (
             _checked(driver.cuDeviceGetAttribute(attribute, device))
@@ -79,7 +90,6 @@ class RealGpu(Gpu):
         self.most_blocks, self._capability = _BLOCKS_FOR_A_PROCESSOR * processors, (major, minor)
         self._context = _checked(driver.cuDevicePrimaryCtxRetain(device))
         self._context_address = int(self._context)
-        self._has_context_events = _checked(driver.cuDriverGetVersion()) >= _HAS_CONTEXT_EVENTS
         self._function = functools.cache(self._load)
 
     def enter(self) -> Any:

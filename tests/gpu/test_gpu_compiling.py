@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from nbreplay._cuda import backend
+from nbreplay._cuda import backend, driver
 
 COMPILE = """
 import json, re, numpy
@@ -99,6 +99,15 @@ def test_no_gpu_says_what_to_do():
     said = printed(OPEN, CUDA_VISIBLE_DEVICES="")
     assert said.startswith("RuntimeError storage=Cuda() found no usable GPU")
     assert "nvidia-smi" in said
+
+
+def test_a_driver_older_than_the_compiler_says_what_to_do(monkeypatch):
+    success = driver.driver.CUresult.CUDA_SUCCESS
+    monkeypatch.setattr(driver, "_gpu_count", lambda: 1)
+    monkeypatch.setattr(driver.driver, "cuDriverGetVersion", lambda: (success, 12080))
+    monkeypatch.setattr(backend, "toolkit_version", lambda: (13, 0))
+    with pytest.raises(RuntimeError, match=r"driver is for CUDA 12.*nbreplay\[cuda12\]"):
+        driver.RealGpu(0)
 
 
 def test_a_missing_package_names_the_extra():

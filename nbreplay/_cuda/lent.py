@@ -14,6 +14,7 @@ from nbreplay._cuda.queue import Queue
 from nbreplay._schema.field import ml_dtype
 
 _HOST_TYPES = frozenset({np.ndarray, float, int, bool, list, np.float32, np.float64, np.bool_})
+_SIMULATED = ": NUMBA_ENABLE_CUDASIM makes that a simulator, which cannot read a real GPU"
 
 
 class Lent(NamedTuple):
@@ -48,7 +49,16 @@ def _numpy_dtype(torch_dtype: Any) -> np.dtype:
 
 def _check_gpu(queue: Queue, is_here: bool) -> None:
     if not is_here:
-        raise ValueError(f"it is not on GPU {queue.gpu.index}, where the buffer is")
+        hint = _SIMULATED if backend.IS_SIMULATED else ""
+        raise ValueError(f"it is not on GPU {queue.gpu.index}, where the buffer is{hint}")
+
+
+def _check_memory(queue: Queue, lent: Lent) -> None:
+    """A fault would end every library's use of the GPU. Wrapper tensors have a null address."""
+    if 0 not in lent.shape:
+        if not lent.address:
+            raise ValueError("it has no memory of its own")
+        _check_gpu(queue, not backend.IS_SIMULATED or queue.gpu.holds(lent.address))
 
 
 def _from_torch(queue: Queue, tensor: Any) -> Lent:
@@ -106,7 +116,9 @@ def on_device(queue: Queue, value: Any, label: str) -> Lent | None:
     if type(value) in _HOST_TYPES:
         return None
     try:
-        return _recognised(queue, value)
+        if (lent := _recognised(queue, value)) is not None:
+            _check_memory(queue, lent)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         refusal = TypeError if isinstance(error, TypeError) else ValueError
         raise refusal(f"{label}: expected an array that the buffer can read ({error})") from error
+    return lent

@@ -1,5 +1,6 @@
 """A GPU as Numba's simulator plays it: host memory, a few Python threads, and no streams."""
 
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -48,7 +49,15 @@ class SimulatedGpu(Gpu):
         del self._allocations[address]
 
     def holds(self, address: int) -> bool:
-        return True
+        """Reading a real GPU's memory would crash the process. A system call only fails on it."""
+        reader, writer = os.pipe()
+        try:
+            return os.write(writer, memory_at(address, 1).data) == 1
+        except OSError:
+            return False
+        finally:
+            os.close(reader)
+            os.close(writer)
 
     def zero(self, address: int, nbytes: int, stream: int) -> None:
         memory_at(address, nbytes)[:] = 0

@@ -5,6 +5,7 @@ import copy
 import gc
 from types import SimpleNamespace
 
+import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
@@ -17,6 +18,7 @@ from helpers import assert_same, refused
 from nbreplay._cuda import dlpack
 
 simulated = pytest.mark.simulated
+UNREADABLE = 4096  # To the host, as a real GPU's addresses are.
 NUMBERS = [*"?BbHhIiQqefd", ml_dtypes.bfloat16]
 
 
@@ -35,6 +37,18 @@ def by_dlpack(array, device=(dlpack.CUDA, 0)):
     return SimpleNamespace(
         __dlpack_device__=lambda: device, __dlpack__=lambda stream: array.__dlpack__()
     )
+
+
+def tensor_at(address):
+    tensor = torch.zeros(2, dtype=torch.float64).as_subclass(GpuTensor)
+    tensor.data_ptr = lambda: address
+    return tensor
+
+
+def capsule_at(address):
+    lent = by_dlpack(None)
+    lent.__dlpack__ = lambda stream: dlpack.export(None, address, (2,), np.dtype(float), (2, 0))
+    return lent
 
 
 def holding(values):
@@ -98,7 +112,7 @@ def test_tensors_of_a_learner():
 
 @simulated
 def test_jax_arrays_come_by_dlpack():
-    values = jnp.arange(6, dtype=jnp.bfloat16).reshape(3, 2)
+    values = jnp.arange(6, dtype=jnp.bfloat16, device=jax.devices("cpu")[0]).reshape(3, 2)
     assert_same(everything(holding(by_dlpack(values)))["x"], np.asarray(values))
 
 
@@ -107,6 +121,10 @@ def test_jax_arrays_come_by_dlpack():
     ("value", "error", "match"),
     [
         (by_dlpack(np.zeros(2), (dlpack.CUDA, 1)), ValueError, "x: .* not on GPU 0"),
+        (by_interface(np.zeros(2), data=(UNREADABLE, False)), ValueError, "x: .* a simulator"),
+        (tensor_at(UNREADABLE), ValueError, "x: .* a simulator"),
+        (capsule_at(UNREADABLE), ValueError, "x: .* a simulator"),
+        (tensor_at(0), ValueError, "x: .* no memory"),
         (by_interface(np.zeros(2), mask=1), TypeError, "x: .* mask"),
         (by_interface(np.zeros(3)), ValueError, r"x: expected shape \(2,\), got shape \(3,\)"),
         (by_interface(np.zeros(2, complex)), TypeError, "x: expected float64 .* complex128"),

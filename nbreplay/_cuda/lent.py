@@ -94,7 +94,7 @@ def _from_dlpack(queue: Queue, owner: Any) -> Lent | None:
 def _recognised(queue: Queue, value: Any) -> Lent | None:
     if type(value) is DeviceArray:
         block = value._block
-        _check_gpu(queue, block.gpu is queue.gpu)
+        _check_gpu(queue, block.gpu.index == queue.gpu.index)
         if block.is_exported or block.stream != queue.stream:
             queue.gpu.order(queue.stream, None if block.is_exported else block.stream)
         block.is_exported |= block.lender is not queue.identity

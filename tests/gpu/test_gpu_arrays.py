@@ -15,7 +15,7 @@ from on_gpu import column, everything, on_gpu, to_device, to_host
 
 import nbreplay as nr
 from helpers import assert_same, refused
-from nbreplay._cuda import dlpack
+from nbreplay._cuda import arena, dlpack
 
 simulated = pytest.mark.simulated
 UNREADABLE = 4096  # To the host, as a real GPU's addresses are.
@@ -191,6 +191,11 @@ def test_a_batch_belongs_to_its_holder_and_outlives_the_buffer(hold):
     buffer.close()
     gc.collect()
     assert [np.asarray(array).item() for array in held] == list(range(20))
+
+
+def test_threads_that_open_a_gpu_at_once_can_share_batches(monkeypatch):
+    monkeypatch.setattr(arena, "gpu_at", arena.gpu_at.__wrapped__)  # Each misses the cache.
+    assert column(holding(holding([1, 2]).get([1, 0])["x"]), "x") == [2, 1]
 
 
 def test_memory_is_used_again_in_a_loop():

@@ -12,8 +12,8 @@ from helpers import assert_same
 pytestmark = pytest.mark.hardware
 VIEWS = [
     nr.Steps(),
-    nr.Transitions(3, frame_stack=4),
-    nr.Transitions(2, frame_stack=4, stack_axis=-1, length=5),
+    nr.Transitions(3, frame_stack=4, autoreset="same_step"),
+    nr.Transitions(2, frame_stack=4, stack_axis=-1, length=5, autoreset="same_step"),
     nr.Sequences(16, 2, episode_end="terminated"),
 ]
 

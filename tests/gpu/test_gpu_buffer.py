@@ -206,14 +206,10 @@ def test_a_checkpoint_goes_to_the_gpu_and_back(tmp_path):
     assert_same(nr.ReplayBuffer.load(tmp_path).sample(9), expected.sample(9))
 
 
-def test_record_fills_it_without_a_filler_due():
-    import gymnasium as gym
-
-    from nbreplay.integrations.gymnasium import record
-
+@pytest.mark.parametrize(("keeps_filler_due", "kept"), [(True, [1, 3]), (False, [1, 2, 3])])
+def test_a_recorder_ends_episodes_without_a_filler_due(keeps_filler_due, kept):
     buffer = on_gpu(16, view=nr.Transitions(autoreset="next_step"))
-    same = gym.wrappers.TransformObservation(gym.make("CartPole-v1", 2), np.zeros_like, None)
-    env = record(same, buffer)
-    for _ in range(2):
-        env.reset(), env.step(0), env.step(1)
-    assert column(buffer, "action") == [0, 1, 0, 1]
+    buffer.add(transition(0, 0, 1.0, truncated=True))
+    buffer._end_episodes(None, keeps_filler_due)
+    buffer.extend(stacked([transition(0, 0, 2.0), transition(0, 0, 3.0)]))
+    assert column(buffer, "reward") == kept

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from on_gpu import column, everything, on_gpu, to_device, to_host
+from on_gpu import IS_SIMULATED, column, everything, on_gpu, to_device, to_host
 
 import nbreplay as nr
 from helpers import assert_same, refused
@@ -19,6 +19,7 @@ from nbreplay._cuda import arena, dlpack
 
 simulated = pytest.mark.simulated
 UNREADABLE = 4096  # To the host, as a real GPU's addresses are.
+HANDED_OVER = ["?", "u1", "i4", "f2", "f4", "c8", ml_dtypes.bfloat16]
 NUMBERS = [*"?BbHhIiQqefd", ml_dtypes.bfloat16]
 
 
@@ -27,6 +28,11 @@ class GpuTensor(torch.Tensor):
 
     def get_device(self):
         return 0
+
+
+def gpu_tensor(values, **options):
+    tensor = torch.tensor(values, **options)
+    return tensor.as_subclass(GpuTensor) if IS_SIMULATED else tensor.cuda()
 
 
 def by_interface(array, **more):
@@ -91,21 +97,24 @@ def test_a_device_cast_is_taken_only_if_no_value_could_be_refused():
 
 
 @simulated
-@pytest.mark.parametrize(
-    "lent", [by_interface, by_dlpack, lambda a: torch.from_numpy(a).as_subclass(GpuTensor)]
-)
+@pytest.mark.parametrize("lent", [by_interface, by_dlpack])
 def test_strided_and_misaligned_arrays_are_read_where_they_lie(lent):
     whole = np.arange(4 * 6 * 5, dtype=np.int16).reshape(4, 6, 5)
     for values in (whole[::2, 1:4, ::3], whole.T[:2], whole.reshape(-1)[1:17].reshape(2, 8)):
         assert_same(everything(holding(lent(values)))["x"], np.array(values, order="C"))
 
 
-@simulated
+def test_views_of_tensors_are_read_where_they_lie():
+    whole = gpu_tensor(np.arange(4 * 6 * 5, dtype=np.int16).reshape(4, 6, 5))
+    for view in (whole[::2, 1:4, ::3], whole.mT, whole.view(-1)[1:17], whole[0, 0, 1].expand(3)):
+        assert column(holding(view), "x") == view.tolist()
+
+
 def test_tensors_of_a_learner():
     buffer = on_gpu(2, selector=nr.Prioritized(1.0, eps=0.0))
-    buffer.extend(x=torch.tensor([1 + 2j, 3 - 4j]).conj().as_subclass(GpuTensor))
-    errors = torch.tensor([[1.0], [3.0]], dtype=torch.bfloat16, requires_grad=True)
-    buffer.update_priorities(torch.arange(2).as_subclass(GpuTensor), errors.as_subclass(GpuTensor))
+    buffer.extend(x=gpu_tensor([1 + 2j, 3 - 4j]).conj())
+    errors = gpu_tensor([[1.0], [3.0]], dtype=torch.bfloat16, requires_grad=True)
+    buffer.update_priorities(gpu_tensor([0, 1]), errors)
     assert column(buffer, "x") == [1 - 2j, 3 + 4j]
     assert buffer.probabilities([0, 1]).tolist() == [0.25, 0.75]
 
@@ -165,15 +174,20 @@ def test_a_batch_describes_itself():
         copy.deepcopy(array)
 
 
+@pytest.mark.parametrize("dtype", HANDED_OVER)
+def test_torch_takes_a_batch_without_a_copy(dtype):
+    batch = holding(values := np.arange(4).astype(dtype)).get([0, 1, 2, 3])
+    tensor = nr.to_torch(batch)["x"]
+    assert tensor.data_ptr() == batch["x"].__cuda_array_interface__["data"][0]
+    assert tensor.cpu().equal(nr.to_torch(values))
+
+
 @simulated
-@pytest.mark.parametrize("dtype", ["?", "u1", "i4", "f2", "f4", "c8", ml_dtypes.bfloat16])
-def test_torch_and_jax_take_a_batch_without_a_copy(dtype):
-    values = np.arange(4).astype(dtype)
-    batch = holding(values).get([0, 1, 2, 3])
-    address = batch["x"].__cuda_array_interface__["data"][0]
-    tensor, array = nr.to_torch(batch)["x"], jnp.asarray(batch["x"])
-    assert tensor.data_ptr() == array.unsafe_buffer_pointer() == address
-    assert tensor.equal(nr.to_torch(values))
+@pytest.mark.parametrize("dtype", HANDED_OVER)
+def test_jax_takes_a_batch_without_a_copy(dtype):
+    given = holding(values := np.arange(4).astype(dtype)).get([0, 1, 2, 3])["x"]
+    array = jnp.asarray(given)
+    assert array.unsafe_buffer_pointer() == given.__cuda_array_interface__["data"][0]
     assert_same(np.asarray(array), values)
 
 
@@ -216,6 +230,12 @@ def test_out_is_overwritten():
         buffer.sample(2, out=to_host(mine))
     with refused(buffer, ValueError, r"out: x: expected int64 of shape \(3,\)"):
         buffer.sample(3, out=mine)
+
+
+def test_tensors_serve_as_out():
+    out = {"x": gpu_tensor([0, 0]), "id": gpu_tensor([1, 1]), "weight": gpu_tensor([0.0, 0.0])}
+    holding([5]).sample(2, out=out)
+    assert [tensor.tolist() for tensor in out.values()] == [[5, 5], [0, 0], [1, 1]]
 
 
 @simulated

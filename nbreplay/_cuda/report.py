@@ -9,7 +9,6 @@ from nbreplay._views.base import View
 from nbreplay.kernels import _view
 from nbreplay.kernels._items import needs_wide_ids
 
-_COUNTED = _view.COUNTERS.names[: state.ITEMS]  # type: ignore[index]
 _NOTICES = {
     state.LOOKS_LIKE_FILLER: _view.UNDECLARED_AUTORESET,
     state.MOSTLY_BREAKS: _view.MOSTLY_BREAKS,
@@ -79,12 +78,12 @@ class Report:
     def counters(self) -> np.ndarray:
         """One COUNTERS."""
         cells, counters = self.read(), np.zeros(1, _view.COUNTERS)
-        counters[0] = (*cells[: len(_COUNTED)], self._noticed(cells), self._warned)
+        counters[0] = (*cells[: len(_view.STATS)], self._noticed(cells), self._warned)
         return counters
 
     def restore(self, counters: np.ndarray, written: np.ndarray) -> None:
         cells = np.zeros(state.REPORT_CELLS, np.int64)
-        cells[: len(_COUNTED)] = [counters[0][name] for name in _COUNTED]
+        cells[: len(_view.STATS)] = [counters[0][name] for name in _view.STATS]
         for cell, notice in _NOTICES.items():
             cells[cell] = counters[0].noticed & notice
         self._warned = int(counters[0].warned)

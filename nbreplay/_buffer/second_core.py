@@ -23,7 +23,7 @@ from nbreplay.kernels._pinned import Pinned
 
 Kernel = Callable[..., bool]  # `gather_without_gil`.
 
-_PIECE_BYTES = 128 << 10
+_PIECE_BYTES = 512 << 10  # Each piece starts with cache misses that nothing hides.
 _LONGEST_REST = 128  # In batches.
 _PREEMPTED_SECONDS = 3e-4  # A caller that stood still so long had to share its core.
 _STOP_SECONDS = 1.0

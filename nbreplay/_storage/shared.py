@@ -5,6 +5,7 @@ however that one ends. Children are handed their descriptors.
 """
 
 import contextlib
+import ctypes
 import dataclasses
 import errno
 import mmap
@@ -25,6 +26,7 @@ from nbreplay.kernels._pages import NO_ADVICE
 MOUNT = "/dev/shm"
 
 _ARRAYS, _RECORDS, _CONTROL = range(3)  # The files.
+_CLOSE_ON_EXEC = 1
 
 
 def _padded(nbytes: int, unit: int) -> int:
@@ -38,6 +40,14 @@ def _too_small(what: str, nbytes: int) -> MemoryError:
         f"{format_bytes(free)} free of its {format_bytes(total)}. Enlarge it (in Docker, with "
         "--shm-size), name the images in compress=, or use a smaller capacity"
     )
+
+
+def _memory_file(label: bytes) -> int:
+    """By way of the C library, as a Python built for older systems, such as conda's, lacks this."""
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(label, _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return descriptor
 
 
 def _close_all(descriptors: list[int]) -> None:
@@ -60,9 +70,9 @@ class Segments(Pages):
                 self._descriptors.append(os.dup(file.fileno()))
             # Compressed records take pages as they come, which a full mount would answer with a
             # bus error. This kind of file is limited only by the memory.
-            self._descriptors.append(os.memfd_create("nbreplay-records"))
+            self._descriptors.append(_memory_file(b"nbreplay-records"))
             # The lock outlives `close`, and would keep all of a file that it was part of.
-            self._descriptors.append(os.memfd_create("nbreplay-lock"))
+            self._descriptors.append(_memory_file(b"nbreplay-lock"))
             os.ftruncate(self._descriptors[_CONTROL], mmap.PAGESIZE)
         control = np.frombuffer(mmap.mmap(self._descriptors[_CONTROL], mmap.PAGESIZE), np.uint8)
         self.lock = ProcessLock(control[:LOCK_BYTES], self._is_new)

@@ -1,4 +1,5 @@
 import copy
+import os
 import pickle
 import re
 import shutil
@@ -77,6 +78,13 @@ def test_an_update_of_more_than_its_notes_hold(width):
     assert buffer.update(ids, **values) == count + 1
     assert [row[-1] for row in column(buffer, "x")] == [count, *range(1, count)]
     assert buffer.update([], y=[]) == 0
+
+
+def test_a_python_without_memfd_create_as_condas_is(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    buffer = nr.ReplayBuffer.from_steps({"x": [1, 2]}, storage=nr.Shared())
+    assert column(buffer, "x") == [1, 2]
+    assert not any(map(os.get_inheritable, buffer._arena._descriptors))
 
 
 def test_it_needs_fields(tmp_path):

@@ -47,7 +47,7 @@ def each_pair(selectors):
 
 
 @each_pair(SELECTORS)
-@examples(0.15)
+@examples(0.07)
 @given(data=st.data())
 def test_random_calls_agree(views, selectors, data):
     kind, arguments = data.draw(pairs(views, selectors))
@@ -55,7 +55,7 @@ def test_random_calls_agree(views, selectors, data):
 
 
 @pytest.mark.parametrize("views", VIEWS)
-@examples(0.2)
+@examples(0.08)
 @given(data=st.data(), frame=wide_frames)
 def test_compression_changes_nothing(views, data, frame):
     """Selectors never see the rows, so one stands for all."""

@@ -63,13 +63,17 @@ def test_atari_stores_one_frame_in_eight(capsys):
     assert 7.5 < numbers_after("whole stacks", printed)[1] < 8
 
 
-def test_priorities_shorten_the_cliffwalk_and_the_seed_fixes_it(capsys):
+def test_priorities_shorten_the_cliffwalk(capsys):
+    assert cliffwalk.main(["--states", "10", "--runs", "9", "--seed", "1"]) == 0
+    uniform, prioritized, _ = numbers_after("10 ", capsys.readouterr().out)
+    assert uniform > 4 * prioritized
+
+
+def test_the_seed_fixes_the_cliffwalk(capsys):
     printed = []
     for seed in "112":
-        assert cliffwalk.main(["--states", "10", "--runs", "9", "--seed", seed]) == 0
+        assert cliffwalk.main(["--states", "4", "--runs", "3", "--seed", seed]) == 0
         printed.append(capsys.readouterr().out)
-    uniform, prioritized, _ = numbers_after("10 ", printed[0])
-    assert uniform > 4 * prioritized
     assert printed[0] == printed[1] != printed[2]
 
 

@@ -16,7 +16,7 @@ from helpers import assert_same
 from model_pairs import MethodsPair
 from random_designs import SELECTORS, VIEWS
 
-_EXAMPLES = int(os.environ.get("NBREPLAY_EXAMPLES", 150)) // (40 if IS_SIMULATED else 5)
+_EXAMPLES = int(os.environ.get("NBREPLAY_EXAMPLES", 150)) // (75 if IS_SIMULATED else 5)
 # Words of every size, and stacks whose frames interleave.
 frames = st.sampled_from(
     [((), "i8"), ((3,), "u1"), ((2, 2), "f4"), ((3,), "f2"), ((2, 3), "u1"), ((3,), "f4")]

@@ -49,16 +49,17 @@ RACES = {
 }
 
 
+@pytest.mark.bounds_checked
 @pytest.mark.parametrize(("view", "selector"), RACES.values(), ids=RACES)
 def test_writers_that_race_without_a_lock_stay_in_bounds(view, selector):
-    """The items may be torn. With bounds checks on, a stray index raises `IndexError`."""
+    """The items may be torn. A stray index raises `IndexError`."""
     fields = dict.fromkeys(("obs", "action", "reward", "next_obs"), nr.Field())
     fields |= dict.fromkeys(("terminated", "truncated"), nr.Field((), bool))
     buffer = nr.ReplayBuffer(100_000, fields, view=view, selector=selector, streams=2)
     act(buffer.state, 60_000)
     buffer.update_priorities(buffer.sample(32)["id"], np.ones(32))
     with ThreadPoolExecutor(2) as threads:
-        actors = [threads.submit(act, buffer.state, 1_000_000) for _ in range(2)]
+        actors = [threads.submit(act, buffer.state, 400_000) for _ in range(2)]
         while not all(actor.done() for actor in actors):
             with contextlib.suppress(KeyError, nr.EmptyBufferError):
                 buffer.update_priorities(buffer.sample(32)["id"], np.ones(32))

@@ -2,21 +2,19 @@
 
 import copy
 import itertools
-import os
 import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from on_gpu import IS_SIMULATED, to_device, to_host
 
 import nbreplay as nr
 from helpers import assert_same
 from model_pairs import MethodsPair
-from random_designs import SELECTORS, VIEWS
+from random_designs import SELECTORS, VIEWS, examples
 
-_EXAMPLES = int(os.environ.get("NBREPLAY_EXAMPLES", 150)) // (75 if IS_SIMULATED else 5)
 # Words of every size, and stacks whose frames interleave.
 frames = st.sampled_from(
     [((), "i8"), ((3,), "u1"), ((2, 2), "f4"), ((3,), "f2"), ((2, 3), "u1"), ((3,), "f4")]
@@ -100,7 +98,7 @@ def by_id(batch):
     ("views", "selectors"),
     list(itertools.product([name for name in VIEWS if name != "hindsight"], [*SELECTORS][:2])),
 )
-@settings(max_examples=_EXAMPLES)
+@examples(0.02 if IS_SIMULATED else 0.2)
 @given(data=st.data())
 def test_random_calls_agree_with_the_model_and_the_cpu(views, selectors, data):
     arguments = (

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -5,6 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Numba's compiler makes millions of objects, which the default threshold would scan over and over.
+gc.set_threshold(50_000)
 
 # With 0, the tests of the Cuda storage run on a real GPU.
 _IS_SIMULATED = os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1") != "0"

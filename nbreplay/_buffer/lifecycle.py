@@ -1,29 +1,31 @@
 """How a buffer is opened, measured, saved, copied and closed."""
 
-import contextlib
 import copy
+import dataclasses
 import os
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
-from nbreplay._buffer import checkpoints, sharing
-from nbreplay._buffer.design import Design
+from nbreplay._buffer import checkpoints, forks, sharing
+from nbreplay._buffer.design import Design, first_rng_state
 from nbreplay._buffer.engine import Engine
+from nbreplay._buffer.gate import Gate
 from nbreplay._buffer.shared_engine import SharedEngine
 from nbreplay._checkpoint.progress import Progress
 from nbreplay._schema.nesting import Schema
 from nbreplay._storage.base import Arena, Storage
 from nbreplay._storage.memory import Memory
-from nbreplay._storage.process_lock import CLOSED, HOLDER_DIED
 from nbreplay._storage.shared import Segments
+from nbreplay._storage.thread_lock import ThreadLock
 from nbreplay._views.base import View
+from nbreplay.kernels._gate import BufferState
+from nbreplay.kernels._lock import CLOSED, HOLDER_DIED
 from nbreplay.kernels._view import STATS
 
 _MEMORY = Memory()
 _OWN_ATTRIBUTES = {
-    *("_design", "_max_extent", "_arena", "_engine", "_lock", "_arrived"),
+    *("_design", "_max_extent", "_arena", "_engine", "_lock", "_arrived", "_gate"),
     *("_waiting", "_limited", "_wanted", "_closed", "_last_counts", "_is_on_device"),
 }
 
@@ -44,13 +46,16 @@ class Lifecycle:
         self._is_on_device = arena.device_engine is not None
         self._engine: Engine | None = None
         # Re-entrant, so that a signal handler can read the buffer that it interrupts.
-        self._lock: Any = threading.RLock()
-        self._arrived: Any = threading.Condition(self._lock)
+        self._lock = self._arrived = arena.lock if isinstance(arena, Segments) else ThreadLock()
+        buffer = weakref.proxy(self)
+        self._lock.on_alert = lambda: buffer._attend()
+        self._gate: Gate | None = None
         self._waiting, self._limited = 0, design.limiter is not None
         # The draws of the largest sample that lacks items, and those of one of its batches.
         self._wanted: Any = [0, 0]
         self._closed = False
         self._last_counts = dict.fromkeys(STATS, 0)
+        forks.watch(self)
         try:
             if schema is None:
                 design.check_room(arena)
@@ -70,21 +75,44 @@ class Lifecycle:
         return (self._arena.device_engine or Engine)(self._design, schema, self._arena)
 
     def _share(self, engine: SharedEngine, arena: Segments) -> Engine:
-        self._lock = self._arrived = arena.lock
         self._wanted = arena.spare_numbers[:2]
         self._waiting = 1  # Others may be, in any process.
-        buffer = weakref.proxy(self)
-        arena.lock.on_alert = lambda: buffer._attend()
-        sharing.register(self, engine)
+        sharing.register(self)
         return engine
 
     def _attend(self) -> None:
         """Sees to what another process did: it died inside a call, or closed the buffer."""
+        if not isinstance(self._arena, Segments):  # A fork that did not wait cut a call short.
+            self._lock.alerts = 0
+            self._let_go()
         if self._lock.alerts & HOLDER_DIED and isinstance(self._engine, SharedEngine):
             self._engine.mend()
             self._lock.alerts &= ~HOLDER_DIED
         if self._lock.alerts & CLOSED:
             self._let_go()
+
+    def _after_fork(self, is_child: bool) -> None:
+        if self._gate is not None:
+            self._gate.after_fork()
+        if is_child:
+            self._lock.after_fork()
+            if isinstance(self._engine, SharedEngine):
+                self._engine.after_fork()
+            else:
+                self._part_ways()
+
+    def _part_ways(self) -> None:
+        """Without a seed, a child must not draw what its parent and its siblings do."""
+        if not self._design.is_seeded:
+            self._design = dataclasses.replace(self._design, rng_state=first_rng_state(None))
+            if isinstance(self._engine, Engine):
+                self._engine.core.rng[0] = self._design.rng_state
+
+    def _nopython_state(self) -> BufferState:
+        with self._lock:
+            self._gate = self._gate or Gate(self, self._known())
+            self._check_open()
+            return self._gate.state_of(self)
 
     def _note_counts(self) -> None:
         if self._engine is not None:
@@ -93,6 +121,8 @@ class Lifecycle:
 
     def _let_go(self) -> None:
         self._note_counts()
+        if self._gate is not None:
+            self._gate.close()
         self._closed, self._engine = True, None
         self._arena.close()
 
@@ -189,9 +219,7 @@ class Lifecycle:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = self._twin()
-        for name, value in self._attributes().items():
-            with contextlib.suppress(TypeError):  # What cannot be copied, as a lock, is left out.
-                vars(twin)[name] = copy.deepcopy(value, memo)
+        vars(twin).update(copy.deepcopy(self._attributes(), memo))
         return twin
 
     def _handle(self) -> dict[str, Any] | None:
@@ -203,10 +231,18 @@ class Lifecycle:
         return {"shared": parts, "attributes": self._attributes()}
 
     def __getstate__(self) -> dict[str, Any]:
-        if sharing.is_starting_a_child() and (handle := self._handle()):
+        is_for_a_child = sharing.is_starting_a_child()
+        if is_for_a_child and (handle := self._handle()):
             return handle
+        if isinstance(self._arena, Segments):
+            raise TypeError(
+                "a pickle of a Shared buffer would be a private copy, whose steps are lost. "
+                "Hand it over with multiprocessing, or pickle copy.copy(buffer) for a snapshot"
+            )
         with self._lock:
             state = checkpoints.pickled(self._design, self._on_host())
+        if not self._design.is_seeded:
+            state["unseeded"] = "child" if is_for_a_child else "copy"
         return {**state, "attributes": self._attributes()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -215,4 +251,8 @@ class Lifecycle:
             self._start(design, schema, arena=Segments.from_handles(handles))
         else:
             checkpoints.unpickle(self._start, state)
+        if "unseeded" in state:
+            self._design = dataclasses.replace(self._design, is_seeded=False)
+            if state["unseeded"] == "child":
+                self._part_ways()
         vars(self).update(state["attributes"])

@@ -64,6 +64,7 @@ class SharedEngine(Engine):
         sources = np.array([(address_of(a), a.strides[0], a.itemsize) for a in cursors], SOURCE)
         journaled = JournaledCore(*core, Journal(sources, self._notes.noted, self._notes.stream))
         self._pinned, self._run = Pinned(journaled), entry_points(journaled)
+        self.state = self.state._replace(core=journaled)
         self._is_mending = False
 
     def _cursors(self) -> list[np.ndarray]:

@@ -68,6 +68,11 @@ class Arena(abc.ABC):
     device_engine: Any = None  # What stands in for `Engine`, if the arrays are not the host's.
     release_advice = NO_ADVICE  # What gives back the pages of `Use.RECORDS` that have died.
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process has the rows from a fork, and its parent may still change them."""
+        return False
+
     @abc.abstractmethod
     def check_room(self, plan: Any, what: str) -> None:
         """Raises `MemoryError`, or `OSError` for a disk, if these arrays cannot fit."""

@@ -99,8 +99,12 @@ class _Files(Arena):
     def close(self) -> None:
         self._let_go()
 
+    @property
+    def is_inherited(self) -> bool:
+        return os.getpid() != self._owner
+
     def check_owner(self) -> None:
-        if os.getpid() != self._owner:
+        if self.is_inherited:
             raise ValueError(
                 "this forked child shares a Disk buffer's rows with its parent, and cannot change "
                 "or save them. Work on copy.deepcopy(buffer)"

@@ -1,4 +1,4 @@
-"""Functions for Python and for a user's own `@njit` code. They take no lock."""
+"""Functions for Python and for a user's own `@njit` code."""
 
 from nbreplay.kernels._array_api import gather_frames, n_step_returns
 from nbreplay.kernels._batch_tuple import make_batch

@@ -13,7 +13,12 @@ from nbreplay._schema import options
 from nbreplay._schema.casting import as_array, number_kind
 from nbreplay.kernels._frozen import check_not_frozen
 from nbreplay.kernels._jit import twin
-from nbreplay.kernels._refusals import RefusedTypeError, RefusedValueError, refuse_type
+from nbreplay.kernels._refusals import (
+    RefusedTypeError,
+    RefusedValueError,
+    refuse_type,
+    refuse_value,
+)
 
 _WHOLE = (types.Integer,)
 _REAL = (types.Integer, types.Float, types.Boolean)
@@ -67,7 +72,7 @@ def whole_number(value: Any, name: str) -> int:
 def _seed_bits(value: Any, name: Any) -> Any:
     def convert(value: Any, name: str) -> Any:
         if value < 0:
-            raise ValueError("seed: expected a whole number of at least 0, got a negative one")
+            refuse_value("seed: expected a whole number of at least 0, got a negative one")
         return np.uint64(value)
 
     is_whole = isinstance(value, _WHOLE)
@@ -185,12 +190,11 @@ def is_writable(value: Any) -> bool:
 
 
 def _any_writable(value: Any, name: Any) -> Any:
-    if not (is_writable(value) and isinstance(name, types.StringLiteral)):
+    if not is_writable(value):
         return refusing(name, "a writable, C-contiguous array", value, np.zeros(0))
-    label = name.literal_value
 
     def accept(value: Any, name: str) -> Any:
-        check_not_frozen(value, label)
+        check_not_frozen(value, name)
         return value
 
     return accept

@@ -19,7 +19,7 @@ from nbreplay.kernels._frames import MAX_FRAME_STACK, build_stack, frames_behind
 from nbreplay.kernels._jit import helper, kernel, public, refusal
 from nbreplay.kernels._memory import part
 from nbreplay.kernels._numbers import FLOAT64
-from nbreplay.kernels._refusals import RefusedValueError
+from nbreplay.kernels._refusals import RefusedValueError, refuse_type, refuse_value
 from nbreplay.kernels._returns import MAX_N_STEP, bootstrap_discount, discounted_sum, window_steps
 from nbreplay.kernels._ring import slot_after, span_bytes
 
@@ -45,9 +45,9 @@ def _refuse_stacks(count: int, frame: np.ndarray, axis: int, got: np.ndarray) ->
     raise RefusedValueError(
         "out: expected {} stacks of frames of shape {} on stack_axis {}, got shape {}",
         count,
-        frame.copy(),
+        frame,
         axis,
-        got.copy(),
+        got,
     )
 
 
@@ -65,9 +65,9 @@ def _stack_depth(frames: np.ndarray, out: np.ndarray, count: int, stack_axis: in
     """Checks the forms of the frames and of their stacks."""
     _check_range("stack_axis", stack_axis, -1, 0)
     if frames[AXES] == 0:
-        raise ValueError("frames: expected an array with a frame for each row, got a scalar")
+        refuse_value("frames: expected an array with a frame for each row, got a scalar")
     if frames[CODE] != out[CODE] or frames[ITEMSIZE] != out[ITEMSIZE]:
-        raise TypeError("out: expected the dtype of frames")
+        refuse_type("out: expected the dtype of frames")
     frame, stacks = part(shape_in(frames), 1, frames[AXES] - 1), shape_in(out)
     fits = len(stacks) == len(frame) + 2 and stacks[0] == count
     if not (fits and starts_with(stacks, 2 + stack_axis, frame)):
@@ -121,7 +121,7 @@ def _n_step_returns(
     """`last` comes in holding the indices."""
     (terminated, truncated), (returns, discounts, last) = flags, results
     if form[AXES] != 1 or form[CODE] > FLOAT64:
-        raise ValueError("rewards: expected a 1-D array of real numbers")
+        refuse_value("rewards: expected a 1-D array of real numbers")
     rows = shape_in(form)[0]
     for name, given in (("terminated", terminated), ("truncated", truncated)):
         if len(given) != rows:
@@ -129,7 +129,7 @@ def _n_step_returns(
     _check_range("n_step", n_step, 1, MAX_N_STEP)
     _check_range("newest", newest, -1, rows - 1)
     if not 0.0 <= gamma <= 1.0:
-        raise ValueError("gamma: expected a number from 0 to 1")
+        refuse_value("gamma: expected a number from 0 to 1")
     rewards = span_bytes(spans[0])
     for i in range(len(last)):
         index = last[i]
@@ -149,7 +149,7 @@ def _own_indices(indices: Any) -> np.ndarray:
     """A copy, which no result can overwrite."""
     rows = whole_numbers(indices, "indices").copy()
     if len(shape_of(indices)) != 1:
-        raise RefusedValueError("indices: expected one axis, got {}", len(shape_of(indices)))
+        refuse_value("indices: expected one axis, got {}", len(shape_of(indices)))
     return rows
 
 
@@ -174,7 +174,7 @@ def gather_frames(
     """
     repeat = text(padding, "padding") == "repeat"
     if not repeat and text(padding, "padding") != "zero":
-        raise ValueError("padding: expected 'zero' or 'repeat'")
+        refuse_value("padding: expected 'zero' or 'repeat'")
     arrays = (contiguous(frames, "frames"), any_writable(out, "out"))
     spans, forms = describe(arrays)
     rows = _own_indices(indices)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nbreplay._schema.nesting import Leaf
+from nbreplay.kernels._forms import joined_name
 
 _HALF_FLOATS = ("float16", "bfloat16")
 
@@ -31,7 +32,7 @@ def __getattr__(qualname: str) -> Any:
 def _names(leaves: tuple[Leaf, ...]) -> tuple[str, ...]:
     labels: dict[str, str] = {}
     for leaf in leaves:
-        name = "_".join(map(str, leaf.path))
+        name = joined_name(leaf)
         is_plain = name.isidentifier() and name == unicodedata.normalize("NFKC", name)
         if not is_plain or keyword.iskeyword(name) or name.startswith("_"):
             raise ValueError(

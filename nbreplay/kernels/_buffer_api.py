@@ -4,8 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from nbreplay._errors import EmptyBufferError
 from nbreplay.kernels import _engine
-from nbreplay.kernels._arguments import optional_real, real_numbers, shape_of, whole_number
+from nbreplay.kernels._arguments import (
+    optional_real,
+    real_numbers,
+    shape_of,
+    whole_number,
+    whole_numbers,
+)
 from nbreplay.kernels._cast import (
     SPILL,
     cast_step,
@@ -15,43 +22,53 @@ from nbreplay.kernels._cast import (
     same_bits,
 )
 from nbreplay.kernels._describe import all_contiguous, describe, keep_alive
-from nbreplay.kernels._engine import Incoming, Outgoing
+from nbreplay.kernels._engine import Core, Incoming, Outgoing
 from nbreplay.kernels._forms import (
     AXES,
     CODE,
     ITEMSIZE,
     Forms,
-    State,
     form_at,
     shape_in,
     starts_with,
 )
-from nbreplay.kernels._items import item_count
-from nbreplay.kernels._jit import helper, kernel, public, refusal
+from nbreplay.kernels._gate import (
+    ADD,
+    CHANGE,
+    DRAW,
+    FORESEE,
+    READ,
+    ROWS_READ,
+    BufferState,
+    access_to,
+    admitted,
+    core_for,
+    holding_the_lock,
+)
+from nbreplay.kernels._items import item_count, outgrew_int32
+from nbreplay.kernels._jit import helper, inline, kernel, public, refusal
 from nbreplay.kernels._memory import stack_array
-from nbreplay.kernels._refusals import RefusedValueError, refuse_empty, refuse_too_few
-from nbreplay.kernels._state_arguments import checked_batch, checked_state, item_ids
+from nbreplay.kernels._names import check_order, put_in_order
+from nbreplay.kernels._refusals import (
+    refuse_empty,
+    refuse_too_few,
+    refuse_value,
+)
+from nbreplay.kernels._state_arguments import are_narrow, checked_batch, checked_state
 
 
-@refusal
-def _refuse_stream(stream: int, streams: int) -> None:
-    raise RefusedValueError("stream: expected 0 to {}, got {}", streams - 1, stream)
-
-
-@helper
-def _check_stream(state: State, stream: int) -> None:
-    if not 0 <= stream < len(state.core.ring.written):
-        _refuse_stream(stream, len(state.core.ring.written))
+@inline
+def _check_stream(state: BufferState, stream: int) -> None:
+    streams = access_to(state).gate[0].streams
+    if not 0 <= stream < streams:
+        refuse_value("stream: expected 0 to {}, got {}", streams - 1, stream)
 
 
 @refusal
 def _refuse_batch_shape(
-    item: Forms, leaf: int, batch: np.ndarray, expected: np.ndarray, got: np.ndarray
+    texts: np.ndarray, leaf: int, batch: np.ndarray, expected: np.ndarray, got: np.ndarray
 ) -> None:
-    whole = np.empty(len(batch) + len(expected), np.int64)
-    for axis in range(len(whole)):
-        whole[axis] = batch[axis] if axis < len(batch) else expected[axis - len(batch)]
-    refuse_shape("out: ", item.texts, leaf, whole, got)
+    refuse_shape("out: ", texts, leaf, np.concatenate((batch, expected)), got)
 
 
 @helper
@@ -73,14 +90,19 @@ def _check_batch(item: Forms, spans: np.ndarray, forms: np.ndarray) -> int:
             and starts_with(shape, 0, batch)
             and starts_with(shape, len(batch), expected)
         ):
-            _refuse_batch_shape(item, leaf, batch, expected, shape)
+            _refuse_batch_shape(item.texts, leaf, batch, expected, shape)
         given_at, wanted_at = given_at + len(given), wanted_at + len(wanted)
     return batch[len(batch) - 1] if len(batch) else 1
 
 
+@holding_the_lock
+def _store(state: BufferState, step: Incoming, has_priority: bool) -> None:
+    _engine.add_steps(core_for(state, ADD), step, has_priority)
+
+
 @kernel
 def _add(
-    state: State,
+    state: BufferState,
     stream: int,
     spans: np.ndarray,
     forms: np.ndarray,
@@ -88,78 +110,141 @@ def _add(
     priority: float,
     room: np.ndarray,
 ) -> None:
+    expected = access_to(state).step
     _check_stream(state, stream)
-    if len(spans) != len(state.core.ring.columns):
-        refuse_count("values", len(state.core.ring.columns), len(spans))
-    cast_step(state.step, spans, forms, room)
+    if len(spans) != expected.sizes[0].leaves:
+        refuse_count("values", expected.sizes[0].leaves, len(spans))
+    cast_step(expected, spans, forms, room)
     streams, priorities = stack_array(1, np.int64), stack_array(1, np.float64)
     streams[0], priorities[0] = stream, priority
-    step = Incoming(spans, streams, priorities, stack_array(1, np.uint8))
-    _engine.add_steps(state.core, step, has_priority)
+    _store(state, Incoming(spans, streams, priorities, stack_array(1, np.uint8)), has_priority)
+
+
+@holding_the_lock
+def _close_episode(state: BufferState, stream: int) -> None:
+    _engine.end_episode(core_for(state, CHANGE), stream)
 
 
 @kernel
-def _end_episode(state: State, stream: int) -> None:
+def _end_episode(state: BufferState, stream: int) -> None:
     _check_stream(state, stream)
-    _engine.end_episode(state.core, stream)
-
-
-@refusal
-def _refuse_beta(beta: float) -> None:
-    raise RefusedValueError("beta: expected a number of at least 0, got {}", beta)
+    _close_episode(state, stream)
 
 
 @helper
 def _check_room(item: Forms, spans: np.ndarray, forms: np.ndarray, count: int) -> int:
     batch_size = _check_batch(item, spans, forms)
     if count == 0:
-        raise ValueError("out: expected room for at least one item, got empty arrays")
+        refuse_value("out: expected room for at least one item, got empty arrays")
     return batch_size
 
 
-@kernel
-def _sample(state: State, batch: Outgoing, forms: np.ndarray, has_beta: bool, beta: float) -> bool:
-    if has_beta and not 0.0 <= beta < np.inf:
-        _refuse_beta(beta)
-    batch_size = _check_room(state.item, batch.targets, forms, len(batch.slots))
-    if not _engine.draw(state.core, batch, batch_size, beta):
-        return False
-    _engine.gather(state.core, batch, 0, len(batch.slots), 0, np.nan)
-    return True
-
-
-@kernel
-def _can_sample(state: State, spans: np.ndarray, forms: np.ndarray, count: int) -> bool:
-    return _engine.can_draw(state.core, count, _check_room(state.item, spans, forms, count))
+@inline
+def _gather(state: BufferState, core: Core, batch: Outgoing) -> None:
+    _engine.gather(core, batch, 0, len(batch.slots), 0, np.nan)
+    admitted(state, ROWS_READ, 0, 0)
 
 
 @refusal
-def _refuse_id_count(expected: int, got: int) -> None:
-    raise RefusedValueError("ids: expected {}, as many as out holds, got {}", expected, got)
+def _refuse_held_back() -> None:
+    raise EmptyBufferError("nothing to sample yet: the limiter waits for more steps")
+
+
+@holding_the_lock
+def _draw(state: BufferState, batch: Outgoing, batch_size: int, beta: float) -> None:
+    is_allowed, core = admitted(state, DRAW, len(batch.slots), batch_size), access_to(state).core
+    if item_count(core.items) <= 0:
+        refuse_empty()
+    if not is_allowed:
+        _refuse_held_back()
+    if not _engine.draw(core, batch, batch_size, beta):
+        refuse_too_few()
+    _gather(state, core, batch)
 
 
 @kernel
-def _get(state: State, ids: np.ndarray, batch: Outgoing, forms: np.ndarray) -> None:
-    _check_batch(state.item, batch.targets, forms)
+def _sample(
+    state: BufferState, batch: Outgoing, forms: np.ndarray, has_beta: bool, beta: float
+) -> None:
+    if has_beta and not 0.0 <= beta < np.inf:
+        refuse_value("beta: expected a number of at least 0, got {}", beta)
+    batch_size = _check_room(access_to(state).item, batch.targets, forms, len(batch.slots))
+    _draw(state, batch, batch_size, beta)
+
+
+@holding_the_lock
+def _can_draw(state: BufferState, count: int, batch_size: int) -> bool:
+    is_allowed = admitted(state, FORESEE, count, batch_size)
+    return is_allowed and _engine.can_draw(access_to(state).core, count, batch_size)
+
+
+@kernel
+def _can_sample(state: BufferState, spans: np.ndarray, forms: np.ndarray, count: int) -> bool:
+    return _can_draw(state, count, _check_room(access_to(state).item, spans, forms, count))
+
+
+@inline
+def _check_width(core: Core, ids_are_narrow: bool) -> None:
+    if ids_are_narrow and outgrew_int32(core.ring.written):
+        refuse_value("ids: expected int64, as this buffer's ids have passed 2**31")
+
+
+@holding_the_lock
+def _fetch(state: BufferState, ids: np.ndarray, ids_are_narrow: bool, batch: Outgoing) -> None:
+    core = core_for(state, READ)
+    _check_width(core, ids_are_narrow)
+    _engine.choose(core, ids, batch)
+    _gather(state, core, batch)
+
+
+@kernel
+def _get(
+    state: BufferState, ids: np.ndarray, ids_are_narrow: bool, batch: Outgoing, forms: np.ndarray
+) -> None:
+    _check_batch(access_to(state).item, batch.targets, forms)
     if len(ids) != len(batch.slots):
-        _refuse_id_count(len(batch.slots), len(ids))
-    _engine.choose(state.core, ids, batch)
-    _engine.gather(state.core, batch, 0, len(batch.slots), 0, np.nan)
+        refuse_value("ids: expected {}, as many as out holds, got {}", len(batch.slots), len(ids))
+    _fetch(state, ids, ids_are_narrow, batch)
+
+
+@holding_the_lock
+def _prioritize(
+    state: BufferState, ids: np.ndarray, ids_are_narrow: bool, priorities: np.ndarray
+) -> int:
+    core = core_for(state, CHANGE)
+    _check_width(core, ids_are_narrow)
+    return _engine.update_priorities(core, ids, priorities)
 
 
 @kernel
-def _update_priorities(state: State, ids: np.ndarray, priorities: np.ndarray) -> int:
-    return _engine.update_priorities(state.core, ids, priorities)
+def _update_priorities(
+    state: BufferState, ids: np.ndarray, ids_are_narrow: bool, priorities: np.ndarray
+) -> int:
+    return _prioritize(state, ids, ids_are_narrow, priorities)
+
+
+@holding_the_lock
+def _count(state: BufferState) -> int:
+    return item_count(core_for(state, READ).items)
+
+
+@kernel
+def _size(state: BufferState) -> int:
+    return _count(state)
 
 
 @public
 def add(state: Any, stream: int, values: tuple[Any, ...], priority: float | None = None) -> None:
-    """Stores one step of one stream. `values` holds the leaves, in the order of `fields`."""
-    state = checked_state(state)
+    """Stores one step of one stream. `values` holds the leaves, in the order of `fields`.
+
+    In a named tuple they go by their names, as `make_batch` joins them.
+    """
+    expected = checked_state(state).step
     has_priority, number = optional_real(priority, "priority")
     leaves = all_contiguous(values)
     spans, forms = describe(leaves)
-    room = np.empty(state.step.sizes[0].total_bytes + SPILL, np.uint8)
+    put_in_order(expected, values, leaves, spans, forms)
+    room = np.empty(expected.sizes[0].total_bytes + SPILL, np.uint8)
     _add(state, whole_number(stream, "stream"), spans, forms, has_priority, number, room)
     keep_alive(leaves)
 
@@ -167,30 +252,26 @@ def add(state: Any, stream: int, values: tuple[Any, ...], priority: float | None
 @public
 def end_episode(state: Any, stream: int) -> None:
     """Ends the stream's open episode as truncated."""
-    state = checked_state(state)
+    checked_state(state)
     _end_episode(state, whole_number(stream, "stream"))
 
 
 @public
 def sample(state: Any, out: Any, beta: float | None = None) -> None:
     """Fills `out`, from `make_batch`, with the items that `ReplayBuffer.sample` would give."""
-    state = checked_state(state)
+    check_order(checked_state(state).item, out)
     arrays = checked_batch(out)
     has_beta, number = optional_real(beta, "beta")
-    if item_count(state.core.items) <= 0:  # Callers may poll, and an error leaks what is allocated.
-        refuse_empty()
     targets, forms = describe(arrays)
     slots, weights = np.empty(arrays[-1].size, np.int64), np.empty(arrays[-1].size)
-    drawn = _sample(state, Outgoing(targets, slots, weights), forms, has_beta, number)
+    _sample(state, Outgoing(targets, slots, weights), forms, has_beta, number)
     keep_alive(arrays)
-    if not drawn:
-        refuse_too_few()
 
 
 @public
 def can_sample(state: Any, out: Any) -> bool:
     """Whether `sample` would fill `out` now, and not raise `EmptyBufferError`."""
-    state = checked_state(state)
+    check_order(checked_state(state).item, out)
     arrays = checked_batch(out)
     spans, forms = describe(arrays)
     return _can_sample(state, spans, forms, arrays[-1].size)
@@ -199,34 +280,33 @@ def can_sample(state: Any, out: Any) -> bool:
 @public
 def get(state: Any, ids: Any, out: Any) -> None:
     """Fills `out` with these items, with weights of one. A dead id raises `KeyError`."""
-    state = checked_state(state)
+    check_order(checked_state(state).item, out)
     arrays = checked_batch(out)
     targets, forms = describe(arrays)
     slots, weights = np.empty(arrays[-1].size, np.int64), np.empty(arrays[-1].size)
-    _get(state, item_ids(state, ids), Outgoing(targets, slots, weights), forms)
+    _get(
+        state, whole_numbers(ids, "ids"), are_narrow(ids), Outgoing(targets, slots, weights), forms
+    )
     keep_alive(arrays)
 
 
 @public
 def update_priorities(state: Any, ids: Any, priorities: Any) -> int:
     """Sets the priorities of the live items among `ids`, and returns how many entries did."""
-    state = checked_state(state)
-    flat_ids, values = item_ids(state, ids), real_numbers(priorities, "priorities")
+    max_extent = int(checked_state(state).gate[0].max_extent)
+    flat_ids, values = whole_numbers(ids, "ids"), real_numbers(priorities, "priorities")
     shape, given = shape_of(ids), shape_of(priorities)
     if given != shape and given != shape + (1,):  # noqa: RUF005
-        max_extent = int(state.core.items.queues[0].max_extent)
         by_row = shape + (max_extent,)  # noqa: RUF005
         if max_extent == 0:
-            raise RefusedValueError("priorities: expected shape {}, got {}", shape, given)
+            refuse_value("priorities: expected shape {}, got {}", shape, given)
         if given != by_row and given != by_row + (1,):  # noqa: RUF005
-            raise RefusedValueError(
-                "priorities: expected shape {} or {}, got {}", shape, by_row, given
-            )
-    return _update_priorities(state, flat_ids, values)
+            refuse_value("priorities: expected shape {} or {}, got {}", shape, by_row, given)
+    return _update_priorities(state, flat_ids, are_narrow(ids), values)
 
 
 @public
 def size(state: Any) -> int:
     """The number of items."""
-    state = checked_state(state)
-    return int(item_count(state.core.items))
+    checked_state(state)
+    return int(_size(state))

@@ -10,6 +10,7 @@ import functools
 import hashlib
 import os
 import pickle
+import sysconfig
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +22,8 @@ from numba.core import caching, serialize
 from numba.core.runtime import rtsys
 
 _CHECKSUM_BYTES = 32
+# Numba has no public way to give a function a cache. If it renames a member, there is none.
+_NO_CACHE = (RuntimeError, OSError, AttributeError)
 
 
 def _digest(content: bytes) -> bytes:
@@ -34,6 +37,22 @@ def release_stamp() -> str:
     if not sources:
         return ""
     return _digest(repr((sources, numba.__version__, np.__version__)).encode()).hex()[:16]
+
+
+def _check_release(stamp: str) -> "ThisRelease":
+    if stamp != release_stamp():
+        raise OSError("it holds the kernels of another release of nbreplay")
+    return ThisRelease()
+
+
+class ThisRelease:
+    """A constant of each public kernel, and so of a user's function that `cache=True` stores.
+
+    After an upgrade it cannot be unpickled, which Numba takes for a missing entry.
+    """
+
+    def __reduce__(self) -> Any:
+        return _check_release, (release_stamp(),)
 
 
 class _Entries:
@@ -76,7 +95,8 @@ class _Entries:
 class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        python = self._impl.filename_base.rpartition(".")[2]
+        python = sysconfig.get_config_var("EXT_SUFFIX").split(".")[1]
+        self._load = self._load_overload
         name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}.{python}"
         self._cache_file = _Entries(Path(self.cache_path), name)
 
@@ -84,7 +104,7 @@ class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
         # Numba would first import all that its compiler knows, SciPy included, which doubles a
         # warm start. Finished machine code needs only the runtime.
         rtsys.initialize(target_context)
-        return self._load_overload(sig, target_context)
+        return self._load(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with contextlib.suppress(OSError):  # A full disk only costs the next start its compile.
@@ -93,7 +113,7 @@ class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
 
 def enable_cache(dispatcher: Any) -> None:
     """Caches what `dispatcher` compiles, unless there is no folder to write to."""
-    with contextlib.suppress(RuntimeError, OSError):
+    with contextlib.suppress(*_NO_CACHE):
         if release_stamp():
             dispatcher._cache = _KernelCache(dispatcher.py_func)
 
@@ -101,7 +121,7 @@ def enable_cache(dispatcher: Any) -> None:
 def cached(function: Callable[..., Any], key: object, build: Callable[[], Any]) -> Any:
     """What `build` makes of `function` for another target. `key` is all else that decides it."""
     entries = None
-    with contextlib.suppress(RuntimeError, OSError):
+    with contextlib.suppress(*_NO_CACHE):
         entries = _KernelCache(function)._cache_file if release_stamp() else None
     if entries is None or (built := entries.load(key)) is None:
         built = build()

@@ -31,7 +31,7 @@ def refuse_shape(
     argument: str, texts: np.ndarray, leaf: int, expected: np.ndarray, got: np.ndarray
 ) -> None:
     raise RefusedValueError(
-        "{}{}: expected shape {}, got {}", argument, texts, 2 * leaf, expected.copy(), got.copy()
+        "{}{}: expected shape {}, got {}", argument, texts, 2 * leaf, expected, got
     )
 
 
@@ -44,7 +44,7 @@ def refuse_dtype(argument: str, texts: np.ndarray, leaf: int, code: int) -> None
         2 * leaf,
         texts,
         2 * leaf + 1,
-        TYPE_NAMES.copy(),
+        TYPE_NAMES,
         min(code, FLOAT64 + 1),
     )
 

@@ -25,7 +25,7 @@ from nbreplay.kernels._dist_work import (
     work_length,
 )
 from nbreplay.kernels._jit import helper, kernel, public, refusal, twin
-from nbreplay.kernels._refusals import RefusedValueError
+from nbreplay.kernels._refusals import RefusedValueError, refuse_value
 
 _NOT_A_MATRIX = "{}: expected 2 axes, (batch, n), got {}"
 
@@ -110,9 +110,9 @@ def choice_work(logits: np.ndarray, tau: float, name: str) -> tuple[np.ndarray, 
     """The factors, and working memory that holds the logits."""
     batch, classes = logits.shape
     if classes == 0:
-        raise RefusedValueError("{}: expected at least one class, got none", name)
+        refuse_value("{}: expected at least one class, got none", name)
     if not 1 / MAX_SCALE <= tau <= MAX_SCALE:
-        raise RefusedValueError("gumbel_softmax_tau: expected a positive number, got {}", tau)
+        refuse_value("gumbel_softmax_tau: expected a positive number, got {}", tau)
     factors, work = np.zeros(1, FACTOR), np.empty(work_length(classes, batch))
     factors[0].kind, factors[0].classes, factors[0].sharpness = CHOICE, classes, 1 / tau
     put(work, 0, logits, logits.shape, LOGITS, name)
@@ -127,7 +127,7 @@ def _finite_logvar(limit: float) -> float:
 @kernel
 def _describe_normal(factors: np.ndarray, clip_logvar: np.ndarray) -> None:
     if len(clip_logvar) != 2 or not clip_logvar[0] <= clip_logvar[1]:
-        raise ValueError("clip_logvar: expected two numbers, (least, most), in that order")
+        refuse_value("clip_logvar: expected two numbers, (least, most), in that order")
     for i in range(len(factors)):
         factor = factors[i]
         factor.kind, factor.location, factor.logvar, factor.variate = NORMAL, i, len(factors) + i, i

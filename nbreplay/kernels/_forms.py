@@ -4,12 +4,14 @@ The *form* of an array is its type code, its item size, its number of axes and t
 A tuple's forms stand one after another.
 """
 
+import hashlib
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from nbreplay.kernels._cache import release_stamp
+from nbreplay._schema.nesting import Leaf
 from nbreplay.kernels._engine import Core
 from nbreplay.kernels._jit import inline, viewer
 from nbreplay.kernels._memory import part, record
@@ -17,9 +19,7 @@ from nbreplay.kernels._numbers import type_code
 from nbreplay.kernels._refusals import encode_texts
 
 CODE, ITEMSIZE, AXES, LENGTHS = range(4)
-# The last name makes each release's state a new Numba type. Else a user's `cache=True` function
-# would go on running the kernels of an older release on it.
-SIZES = record(leaves=np.int64, total_bytes=np.int64, **{f"release_{release_stamp()}": np.int64})
+SIZES = record(leaves=np.int64, total_bytes=np.int64, order_key=np.int64)
 
 
 class Forms(NamedTuple):
@@ -27,11 +27,12 @@ class Forms(NamedTuple):
 
     numbers: np.ndarray
     sizes: np.ndarray  # One SIZES.
-    texts: np.ndarray  # For errors: each leaf's label, then the name of its dtype.
+    name_keys: np.ndarray  # For each leaf, the `key_of` its name in a named tuple.
+    texts: np.ndarray  # For errors: each leaf's label and the name of its dtype; then their names.
 
 
 class State(NamedTuple):
-    """What `ReplayBuffer.state` is."""
+    """What nopython calls work on."""
 
     core: Core
     step: Forms
@@ -42,11 +43,27 @@ def form_of(shape: tuple[int, ...], dtype: np.dtype) -> list[int]:
     return [type_code(dtype), dtype.itemsize, len(shape), *shape]
 
 
-def forms_of(leaves: list[tuple[str, tuple[int, ...], Any]]) -> Forms:
-    numbers = [number for _, shape, dtype in leaves for number in form_of(shape, dtype)]
-    texts = [text for label, _, dtype in leaves for text in (label, str(dtype))]
-    sizes = len(leaves), sum(math.prod(shape) * dtype.itemsize for _, shape, dtype in leaves)
-    return Forms(np.array(numbers, np.int64), np.array([(*sizes, 0)], SIZES), encode_texts(texts))
+def joined_name(leaf: Leaf) -> str:
+    return "_".join(map(str, leaf.path))
+
+
+def key_of(*names: str) -> int:
+    """Names as a number, which kernels can compare."""
+    digest = hashlib.blake2b(repr(names).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
+
+
+def forms_of(leaves: Sequence[Leaf]) -> Forms:
+    fields, names = [leaf.field for leaf in leaves], tuple(map(joined_name, leaves))
+    numbers = [number for field in fields for number in form_of(field.shape, field.dtype)]
+    texts = [text for leaf in leaves for text in (leaf.label, str(leaf.field.dtype))]
+    total_bytes = sum(math.prod(field.shape) * field.dtype.itemsize for field in fields)
+    return Forms(
+        np.array(numbers, np.int64),
+        np.array([(len(leaves), total_bytes, key_of(*names))], SIZES),
+        np.array([key_of(name) for name in names], np.int64),
+        encode_texts([*texts, str(names)]),
+    )
 
 
 @viewer

@@ -6,13 +6,14 @@
 | `helper`    | nopython            | a part of one                                         |
 | `interface` | nopython            | a helper chosen by the class of its first argument    |
 | `native`    | nopython            | LLVM IR, with a Python body for when the JIT is off   |
+| `refusal`   | nopython            | Python that raises an error, given run-time values    |
 | `public`    | Python and nopython | a thin front of a kernel, compiled into the caller    |
 | `twin`      | Python and nopython | a conversion with one body for each side              |
 
-`nogil_kernel` is a kind of kernel, and `inline`, `viewer`, `allocating` and `refusal` of helper.
+`nogil_kernel` is a kind of kernel, and `inline`, `viewer`, `allocating` and `guarded` of helper.
 
 Kernels and helpers borrow their arrays, so they are compiled without Numba's reference counting,
-which otherwise stays in any loop that can raise. Only `allocating` and `refusal` helpers allocate.
+which otherwise stays in any loop that can raise. Only `allocating` helpers allocate.
 """
 
 import functools
@@ -22,10 +23,13 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba import extending, types
+from numba.core import cgutils
 from numba.core.typing import templates
 
 from nbreplay.kernels._cache import enable_cache
+from nbreplay.kernels._fronts import BORROWING, TIDY
 from nbreplay.kernels._parts import Part
+from nbreplay.kernels._raising import raise_postponed
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -42,46 +46,39 @@ _OPTIONS = {
 }
 
 
-def _compiled(function: Callable[..., Any], **options: bool) -> Any:
-    return numba.njit(**{**_OPTIONS, **options})(function)
-
-
 def _part(function: Callable[..., Any], **options: bool) -> Any:
     return Part(function, **{**_OPTIONS, **options}) if JIT_ENABLED else function
 
 
-def _route(front: Callable[..., Any], choose: Callable[[Any], Any]) -> None:
-    """Makes nopython calls of `front` run the dispatcher `choose(argument types)`.
-
-    Calling a dispatcher directly would compile it again for each literal argument.
-    """
-
-    def resolve(argument_types: Any) -> Any:
-        plain = tuple(types.unliteral(argument) for argument in argument_types)
-        dispatcher = choose(plain)
-        dispatcher.compile(plain)
-        return dispatcher.overloads[plain]
+def _define(front: Callable[..., Any], signature_for: Callable[[Any], Any], lower: Any) -> None:
+    """Gives `front` a meaning in nopython code that does not depend on literal arguments."""
 
     class Template(templates.AbstractTemplate):  # type: ignore[misc]
         key = staticmethod(front)
 
         def generic(self, argument_types: Any, keywords: Any) -> Any:
-            return None if keywords else resolve(argument_types).signature
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        callee = resolve(signature.args)
-        context.add_linking_libs([callee.library])
-        return context.call_internal(builder, callee.fndesc, callee.signature, arguments)
+            return None if keywords else signature_for(tuple(map(types.unliteral, argument_types)))
 
     templates.infer_global(front, types.Function(Template))
     extending.lower_builtin(front, types.VarArg(types.Any))(lower)
+
+
+def _route(front: Callable[..., Any], choose: Callable[[Any], Part]) -> None:
+    """Makes nopython calls of `front` run the part `choose(argument types)`."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        callee = choose(signature.args).compiled_for(signature.args)
+        context.add_linking_libs([callee.library])
+        return context.call_internal(builder, callee.fndesc, callee.signature, arguments)
+
+    _define(front, lambda given: choose(given).compiled_for(given).signature, lower)
 
 
 def _kernel(function: Function, **options: bool) -> Function:
     if not JIT_ENABLED:
         # Machine arithmetic wraps and overflows in silence.
         return np.errstate(all="ignore")(function)
-    dispatcher = _compiled(function, **options)
+    dispatcher = numba.njit(**_OPTIONS, **options)(function)
     enable_cache(dispatcher)
     return cast(Function, dispatcher)
 
@@ -121,8 +118,48 @@ def allocating(function: Function) -> Function:
 
 
 def refusal(function: Function) -> Function:
-    """A helper that raises an error holding run-time values, which takes an allocation."""
-    return _helper(function, _compiled(function, no_cpython_wrapper=True, _nrt=True))
+    """It must raise. It is never compiled: Python runs it on copies, once the kernel has left."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        raise_postponed(context, builder, function, signature.args, arguments)
+        return context.get_dummy_value()
+
+    if JIT_ENABLED:
+        _define(function, lambda given: types.none(*given), lower)
+    return function
+
+
+def guarded(enter: Any, leave: Any) -> Callable[[Function], Function]:
+    """A helper that runs between two others, as in `with`. They get its first argument."""
+
+    def decorate(function: Function) -> Function:
+        body = _part(function, forceinline=True)
+
+        @functools.wraps(function)
+        def front(first: Any, *rest: Any) -> Any:
+            enter(first)
+            try:
+                return function(first, *rest)
+            finally:
+                leave(first)
+
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            callee, of_first = body.compiled_for(signature.args), types.none(signature.args[0])
+            context.add_linking_libs([callee.library])
+            context.get_function(enter, of_first)(builder, arguments[:1])
+            status, result = context.call_internal_no_propagate(
+                builder, callee.fndesc, callee.signature, arguments
+            )
+            context.get_function(leave, of_first)(builder, arguments[:1])
+            with cgutils.if_unlikely(builder, status.is_error):
+                context.call_conv.return_status_propagate(builder, status)
+            return result
+
+        if JIT_ENABLED:
+            _define(front, lambda given: body.compiled_for(given).signature, lower)
+        return cast(Function, front)
+
+    return decorate
 
 
 # What the functions below were made from, so that another target can compile them too.
@@ -169,11 +206,11 @@ def native(definition: Callable[..., Any]) -> Callable[[Function], Function]:
     return choose
 
 
-def twin(definition: Callable[..., Any]) -> Callable[[Function], Function]:
+def twin(definition: Callable[..., Any], compiler: type = TIDY) -> Callable[[Function], Function]:
     """`definition` is what `numba.extending.overload` takes."""
 
     def register(python_body: Function) -> Function:
-        options = {**_OPTIONS, "_nrt": True}
+        options = {**_OPTIONS, "_nrt": True, "pipeline_class": compiler}
         extending.overload(python_body, jit_options=options, strict=False)(definition)
         return python_body
 
@@ -181,8 +218,10 @@ def twin(definition: Callable[..., Any]) -> Callable[[Function], Function]:
 
 
 def public(function: Function) -> Function:
+    """It borrows the arrays that it is given, so it must not return them to a user."""
+
     @functools.wraps(function)
     def definition(*argument_types: Any, **keyword_types: Any) -> Function:
         return function
 
-    return twin(definition)(function)
+    return twin(definition, BORROWING)(function)

@@ -6,6 +6,7 @@ references, so the kernel's caller keeps each object alive.
 
 import ctypes
 import sys
+import sysconfig
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,7 @@ def is_contiguous_as(array: int, shape: np.ndarray) -> bool:
 def _are_laid_out_as_expected() -> bool:
     if sys.implementation.name != "cpython" or sys.maxsize < 2**32 or sys.byteorder != "little":
         return False
-    if "t" in getattr(sys, "abiflags", ""):  # Without a GIL, another thread could free an object.
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):  # Another thread could then free an object.
         return False
 
     def read(value: object, at: int, kind: Any = np.int64) -> Any:

@@ -11,6 +11,8 @@ from numba.core import codegen, compiler, registry
 
 
 class _UnfinishedLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """If Numba renames these two, a start only takes longer."""
+
     def _optimize_final_module(self) -> None:
         """The kernel that links it in does."""
 
@@ -24,16 +26,19 @@ class Part:
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         self._function = function
         self._options = {**options, "nopython": True, "no_cpython_wrapper": True}
-        self.overloads: dict[tuple[Any, ...], Any] = {}
+        self._overloads: dict[tuple[Any, ...], Any] = {}
 
-    def compile(self, argument_types: tuple[Any, ...]) -> None:
-        if argument_types in self.overloads:
-            return
+    def compiled_for(self, argument_types: tuple[Any, ...]) -> Any:
+        if argument_types not in self._overloads:
+            self._overloads[argument_types] = self._compile(argument_types)
+        return self._overloads[argument_types]
+
+    def _compile(self, argument_types: tuple[Any, ...]) -> Any:
         target, flags = registry.cpu_target, compiler.Flags()
         target.options.parse_as_flags(flags, self._options)
         flags.no_compile = True
         library = _UnfinishedLibrary(target.target_context.codegen(), self._function.__qualname__)
-        self.overloads[argument_types] = compiler.compile_extra(
+        return compiler.compile_extra(
             target.typing_context,
             target.target_context,
             self._function,

@@ -9,12 +9,11 @@ import sys
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 
 from nbreplay.kernels._engine import Core, Outgoing, gather
-from nbreplay.kernels._jit import JIT_ENABLED, inline, native
-from nbreplay.kernels._memory import pointer_into
+from nbreplay.kernels._jit import JIT_ENABLED, inline
+from nbreplay.kernels._system import exchange, fetch_and_add
 
 # A tally is these int64s.
 NEXT_ITEM, _PIECE_ITEMS, IS_HELPING, HAS_FAILED = range(4)
@@ -31,29 +30,6 @@ def new_tally(piece_items: int) -> np.ndarray:
     return np.array([CLOSED, piece_items, 0, 0], np.int64)
 
 
-def _atomic(operation: str) -> Any:
-    def define(typing: Any, tally: Any, index: Any, value: Any) -> Any:
-        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            cell = pointer_into(context, builder, tally, args[0], args[1], ir.IntType(64)(1))
-            return builder.atomic_rmw(operation, cell, args[2], "seq_cst")
-
-        return types.int64(tally, types.int64, types.int64), lower
-
-    return define
-
-
-@native(_atomic("add"))
-def _fetch_and_add(tally: np.ndarray, index: int, value: int) -> int:
-    tally[index] += value
-    return tally[index] - value
-
-
-@native(_atomic("xchg"))
-def _exchange(tally: np.ndarray, index: int, value: int) -> int:
-    before, tally[index] = tally[index], value
-    return before
-
-
 @inline
 def gather_pieces(
     core: Core, batch: Outgoing, tally: np.ndarray, is_owner: bool, n_step: int, gamma: float
@@ -61,21 +37,21 @@ def gather_pieces(
     """Returns whether it paid the owner: the other built a fair share, and did not hold it up."""
     count, piece, built = len(batch.slots), tally[_PIECE_ITEMS], 0
     if is_owner:
-        _exchange(tally, NEXT_ITEM, 0)
+        exchange(tally, NEXT_ITEM, 0)
     else:
-        _exchange(tally, IS_HELPING, 1)
+        exchange(tally, IS_HELPING, 1)
     while True:
-        first = _fetch_and_add(tally, NEXT_ITEM, piece)
+        first = fetch_and_add(tally, NEXT_ITEM, piece)
         if first >= count:
             break
         stop = min(first + piece, count)
         gather(core, batch, first, stop, n_step, gamma)
         built += stop - first
     if not is_owner:
-        _exchange(tally, IS_HELPING, 0)
+        exchange(tally, IS_HELPING, 0)
         return False
     spins = 0
-    while built < count and _fetch_and_add(tally, IS_HELPING, 0):
+    while built < count and fetch_and_add(tally, IS_HELPING, 0):
         spins += 1
         if spins > _SPINS:
             _yield_core()

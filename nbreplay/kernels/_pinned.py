@@ -61,25 +61,25 @@ class Pinned(int):
         return pinned
 
 
-class _HandleType(types.Type):  # type: ignore[misc]
+class HandleType(types.Type):  # type: ignore[misc]
     def __init__(self, target: Any) -> None:
         self.target = target
-        super().__init__(f"Handle({target})")
+        super().__init__(f"{type(self).__name__}({target})")
 
 
-@extending.register_model(_HandleType)
-class _HandleModel(extending.models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, handle_type: _HandleType) -> None:
+@extending.register_model(HandleType)
+class HandleModel(extending.models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, handle_type: HandleType) -> None:
         super().__init__(manager, handle_type, _I64.as_pointer())
 
 
-def _unbox_handle(handle_type: _HandleType, number: Any, c: Any) -> Any:
+def _unbox_handle(handle_type: HandleType, number: Any, c: Any) -> Any:
     return extending.NativeValue(
         c.builder.bitcast(c.pyapi.long_as_voidptr(number), _I64.as_pointer())
     )
 
 
-extending.unbox(_HandleType)(_unbox_handle)
+extending.unbox(HandleType)(_unbox_handle)
 
 
 def arrays_listed_at(context: Any, builder: Any, table: Any, nest_type: Any) -> Any:
@@ -107,15 +107,25 @@ def unpin(pinned: Pinned) -> Any:
     return pinned.arrays
 
 
+class _AnyObject(types.Opaque):  # type: ignore[misc]
+    """An argument that the kernel does not look at."""
+
+
+extending.register_model(_AnyObject)(extending.models.OpaqueModel)
+extending.unbox(_AnyObject)(lambda kind, value, c: extending.NativeValue(value))
+
+
+def _type_of(example: Any) -> Any:
+    if isinstance(example, Pinned):
+        return HandleType(numba.typeof(example.arrays))
+    return _AnyObject("any object") if example is object else numba.typeof(example)
+
+
 def bind(kernel: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
     """The machine code of `kernel` for arguments like these, without Numba's dispatcher.
 
-    Nothing checks later calls: each must pass the same types.
+    Nothing checks later calls: each must pass the same types. `object` stands for anything.
     """
     if not JIT_ENABLED:
         return kernel
-    signature = tuple(
-        _HandleType(numba.typeof(x.arrays)) if isinstance(x, Pinned) else numba.typeof(x)
-        for x in examples
-    )
-    return kernel.compile(signature)  # type: ignore[attr-defined]
+    return kernel.compile(tuple(map(_type_of, examples)))  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""Errors that kernels raise. Nopython code cannot format numbers cheaply, so the error does."""
+"""Errors that kernels raise. Each is a template, and the values for its gaps."""
 
 import json
 from collections.abc import Iterator
@@ -50,6 +50,11 @@ class RefusedKeyError(KeyError):
 def refuse_type(message: str) -> None:
     """Unlike after a `raise`, Numba types what follows, so the caller still has a result type."""
     raise TypeError(message)
+
+
+@refusal
+def refuse_value(template: str, *values: object) -> None:
+    raise RefusedValueError(template, *values)
 
 
 @refusal

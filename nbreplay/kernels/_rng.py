@@ -17,10 +17,16 @@ def scramble(bits: np.uint64) -> np.uint64:
 
 
 @inline
+def stride(count: int) -> np.uint64:
+    """How far `count` numbers move the state."""
+    return np.uint64(count) * _GOLDEN_GAMMA
+
+
+@inline
 def reserve(rng: np.ndarray, count: int) -> np.uint64:
     """Takes the next `count` numbers out of the sequence, for `fraction` to compute."""
     start = rng[0]
-    rng[0] = start + np.uint64(count) * _GOLDEN_GAMMA
+    rng[0] = start + stride(count)
     return start
 
 

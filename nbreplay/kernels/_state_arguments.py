@@ -3,49 +3,30 @@
 from typing import Any
 
 import numpy as np
-from numba import extending, types
+from numba import types
 from numba.core.errors import TypingError
 
-from nbreplay.kernels._arguments import element_type, is_writable, whole_numbers
-from nbreplay.kernels._engine import Core
-from nbreplay.kernels._forms import State
-from nbreplay.kernels._frozen import check_not_frozen, refuse_if_frozen, without_owners
-from nbreplay.kernels._items import needs_wide_ids, outgrew_int32
+from nbreplay.kernels._arguments import element_type, is_writable
+from nbreplay.kernels._frozen import check_not_frozen
+from nbreplay.kernels._gate import Access, BufferState, StateType, access_to
 from nbreplay.kernels._jit import twin
 from nbreplay.kernels._refusals import refuse_type
 
 _NOT_A_BATCH = "out: expected a tuple of writable, C-contiguous arrays, as make_batch gives"
-_NARROW_IDS = "ids: expected int64, as this buffer's ids have passed 2**31"
+_NOT_A_STATE = "state: expected a ReplayBuffer's state, got {}"
 
 
-def checked_state(state: Any) -> State:
-    """In nopython code it is borrowed from the caller, and so must not be returned."""
-    if type(state) is not State:
-        raise TypeError(f"state: expected a ReplayBuffer's state, got {type(state).__name__}")
-    return state
+def _checked_state(state: Any) -> Any:
+    if not isinstance(state, StateType):
+        raise TypingError(_NOT_A_STATE.format(state))
+    return lambda state: access_to(state)
 
 
-@extending.type_callable(checked_state)  # type: ignore[untyped-decorator]
-def _type_checked_state(context: Any) -> Any:
-    def result_type(state: Any) -> Any:
-        if getattr(state, "instance_class", None) is not State:
-            raise TypingError(f"state: expected a ReplayBuffer's state, got {state}")
-        return state
-
-    return result_type
-
-
-@extending.lower_builtin(checked_state, types.BaseTuple)  # type: ignore[untyped-decorator]
-def _lower_checked_state(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """Counting references to each of its arrays would cost more than an `add` does."""
-    state_type, core, rng = (
-        signature.args[0],
-        State._fields.index("core"),
-        Core._fields.index("rng"),
-    )
-    generator = builder.extract_value(args[0], [core, rng])
-    refuse_if_frozen(context, builder, state_type[core][rng], generator, "state")
-    return without_owners(context, builder, state_type, args[0])
+@twin(_checked_state)
+def checked_state(state: Any) -> Access:
+    if type(state) is not BufferState:
+        raise TypeError(_NOT_A_STATE.format(type(state).__name__))
+    return state._pinned.arrays
 
 
 def _checked_batch(out: Any) -> Any:
@@ -69,21 +50,13 @@ def checked_batch(out: Any) -> tuple[np.ndarray, ...]:
     return out
 
 
-def _item_ids(state: Any, ids: Any) -> Any:
+def _are_narrow(ids: Any) -> Any:
     element = element_type(ids)
     is_narrow = isinstance(element, types.Integer) and element.bitwidth < 64
-
-    def convert(state: Any, ids: Any) -> Any:
-        if is_narrow and outgrew_int32(state.core.ring.written):
-            raise ValueError(_NARROW_IDS)
-        return whole_numbers(ids, "ids")
-
-    return convert
+    return lambda ids: np.bool_(is_narrow)
 
 
-@twin(_item_ids)
-def item_ids(state: State, ids: Any) -> np.ndarray:
-    flat = whole_numbers(ids, "ids")
-    if np.asarray(ids).itemsize < 8 and needs_wide_ids(state.core.ring.written):
-        raise ValueError(_NARROW_IDS)
-    return flat
+@twin(_are_narrow)
+def are_narrow(ids: Any) -> bool:
+    """Whether these whole numbers have fewer than 64 bits."""
+    return np.asarray(ids).itemsize < 8

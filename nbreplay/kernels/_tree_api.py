@@ -1,5 +1,6 @@
 """The public sum tree and random numbers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from nbreplay.kernels._arguments import (
     whole_numbers,
     writable,
 )
-from nbreplay.kernels._jit import helper, kernel, public, refusal
+from nbreplay.kernels._jit import helper, inline, kernel, public, refusal
 from nbreplay.kernels._memory import CHUNK, part, prefetch, stack_array
-from nbreplay.kernels._refusals import RefusedValueError
-from nbreplay.kernels._rng import fraction, reserve, scramble
+from nbreplay.kernels._refusals import RefusedValueError, refuse_value
+from nbreplay.kernels._rng import fraction, scramble, stride
+from nbreplay.kernels._symbols import export
+from nbreplay.kernels._system import ask_python, checked, exported_id, fetch_and_add
 from nbreplay.kernels._tree import (
     CAPACITY,
     LEAVES,
@@ -27,21 +30,24 @@ from nbreplay.kernels._tree import (
     total_mass,
     tree_length,
 )
+from nbreplay.kernels._tree_locks import reading_the_tree, writing_the_tree
 from nbreplay.kernels._tree_node import FANOUT
+
+_SMALL_TREE = 1 << 20  # In floats. It is not worth taking the GIL for.
 
 
 @helper
 def _capacity(tree: np.ndarray) -> int:
     plausible = len(tree) > LEAVES and 1.0 <= tree[CAPACITY] <= MAX_CAPACITY
     if not plausible or tree_length(int(tree[CAPACITY])) != len(tree):
-        raise ValueError("tree: expected an array from make_tree")
+        refuse_value("tree: expected an array from make_tree")
     return int(tree[CAPACITY])
 
 
 @helper
 def _check_rng(rng: np.ndarray) -> None:
     if len(rng) != 1:
-        raise ValueError("rng: expected an array from make_rng")
+        refuse_value("rng: expected an array from make_rng")
 
 
 @refusal
@@ -58,12 +64,17 @@ def _check_masses(masses: np.ndarray) -> None:
             _refuse_mass(masses[i], i)
 
 
+@refusal
+def _refuse_massless() -> None:
+    raise EmptyBufferError("nothing to draw: every leaf of the tree has zero mass")
+
+
 @helper
 def _positive_total(tree: np.ndarray) -> float:
     _capacity(tree)
     total = total_mass(tree)
     if not total > 0.0:
-        raise EmptyBufferError("nothing to draw: every leaf of the tree has zero mass")
+        _refuse_massless()
     return total
 
 
@@ -77,12 +88,8 @@ def _refuse_surplus(count: int, capacity: int) -> None:
     raise RefusedValueError("masses: expected at most {}, the capacity, got {}", capacity, count)
 
 
-@kernel
-def _build(tree: np.ndarray, masses: np.ndarray) -> None:
-    capacity = _capacity(tree)
-    if len(masses) > capacity:
-        _refuse_surplus(len(masses), capacity)
-    _check_masses(masses)
+@writing_the_tree
+def _set_all(tree: np.ndarray, capacity: int, masses: np.ndarray) -> None:
     leaves = part(tree, LEAVES, capacity)
     for i in range(capacity):
         leaves[i] = masses[i] if i < len(masses) else 0.0
@@ -90,13 +97,16 @@ def _build(tree: np.ndarray, masses: np.ndarray) -> None:
 
 
 @kernel
-def _update(tree: np.ndarray, indices: np.ndarray, masses: np.ndarray) -> None:
+def _build(tree: np.ndarray, masses: np.ndarray) -> None:
     capacity = _capacity(tree)
+    if len(masses) > capacity:
+        _refuse_surplus(len(masses), capacity)
     _check_masses(masses)
-    for index in indices:
-        if not 0 <= index < capacity:
-            _refuse_index(index, capacity)
-        prefetch(tree, LEAVES + index)
+    _set_all(tree, capacity, masses)
+
+
+@writing_the_tree
+def _set_some(tree: np.ndarray, indices: np.ndarray, masses: np.ndarray) -> None:
     scratch = stack_array(CHUNK, np.int64)
     for first in range(0, len(indices), CHUNK):
         leaves = part(scratch, 0, min(CHUNK, len(indices) - first))
@@ -107,28 +117,59 @@ def _update(tree: np.ndarray, indices: np.ndarray, masses: np.ndarray) -> None:
 
 
 @kernel
-def _total(tree: np.ndarray) -> float:
-    _capacity(tree)
+def _update(tree: np.ndarray, indices: np.ndarray, masses: np.ndarray) -> None:
+    capacity = _capacity(tree)
+    _check_masses(masses)
+    for index in indices:
+        if not 0 <= index < capacity:
+            _refuse_index(index, capacity)
+        prefetch(tree, LEAVES + index)
+    _set_some(tree, indices, masses)
+
+
+@reading_the_tree
+def _read_total(tree: np.ndarray) -> float:
     return total_mass(tree)
 
 
 @kernel
-def _find(tree: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+def _total(tree: np.ndarray) -> float:
+    _capacity(tree)
+    return _read_total(tree)
+
+
+@reading_the_tree
+def _read_leaves(tree: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
     _positive_total(tree)
     for point in points:
         if not point >= 0.0:
-            raise ValueError("prefix_sums: expected numbers of at least 0, got a negative or NaN")
+            refuse_value("prefix_sums: expected numbers of at least 0, got a negative or NaN")
+    find_leaves(tree, points, out)
+
+
+@kernel
+def _find(tree: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    _read_leaves(tree, points, out)
+
+
+@inline
+def _reserve_among_threads(rng: np.ndarray, count: int) -> np.uint64:
+    return fetch_and_add(rng, 0, stride(count))
+
+
+@reading_the_tree
+def _draw_leaves(tree: np.ndarray, rng: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    total = _positive_total(tree)
+    numbers = _reserve_among_threads(rng, len(points))
+    for i in range(len(points)):
+        points[i] = fraction(numbers, i) * total
     find_leaves(tree, points, out)
 
 
 @kernel
 def _sample(tree: np.ndarray, rng: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
     _check_rng(rng)
-    total = _positive_total(tree)
-    numbers = reserve(rng, len(points))
-    for i in range(len(points)):
-        points[i] = fraction(numbers, i) * total
-    find_leaves(tree, points, out)
+    _draw_leaves(tree, rng, points, out)
 
 
 @kernel
@@ -139,7 +180,24 @@ def _seed(rng: np.ndarray, seed: np.uint64) -> None:
 @kernel
 def _random(rng: np.ndarray) -> float:
     _check_rng(rng)
-    return fraction(reserve(rng, 1), 0)
+    return fraction(_reserve_among_threads(rng, 1), 0)
+
+
+def check_trees_with(check_memory: Callable[[int, str, str], None]) -> None:
+    """The check of memory belongs to the storages, which kernels cannot import."""
+
+    def check_room(leaves: int, nbytes: int, _: int) -> None:
+        check_memory(nbytes, f"a tree of capacity {leaves:,}", "Use a smaller one.")
+
+    export("check_tree_room", check_room)
+
+
+@kernel
+def _checked_length(leaves: int) -> int:
+    length = tree_length(leaves)
+    if length > _SMALL_TREE:
+        checked(ask_python(exported_id("check_tree_room"), leaves, 8 * length, 0))
+    return length
 
 
 @public
@@ -147,10 +205,10 @@ def make_tree(capacity: float) -> np.ndarray:
     """A sum tree of `capacity` leaves, all of zero mass."""
     leaves = optional_real(capacity, "capacity")[1]
     if not (1 <= leaves <= MAX_CAPACITY and leaves % 1 == 0):
-        raise RefusedValueError(
+        refuse_value(
             "capacity: expected a whole number from 1 to {}, got {:.17g}", MAX_CAPACITY, leaves
         )
-    length = tree_length(int(leaves))
+    length = _checked_length(int(leaves))
     memory = np.zeros(length + FANOUT)
     to_cache_line = -(np.int64(memory.ctypes.data) // 8) % FANOUT
     tree = memory[to_cache_line : to_cache_line + length]
@@ -183,9 +241,7 @@ def tree_update(tree: np.ndarray, indices: Any, masses: Any) -> None:
     """Sets leaf `indices[i]` to `masses[i]`. Of a repeated index the last wins."""
     leaves, values = whole_numbers(indices, "indices"), real_numbers(masses, "masses")
     if len(leaves) != len(values):
-        raise RefusedValueError(
-            "masses: expected {}, one for each index, got {}", len(leaves), len(values)
-        )
+        refuse_value("masses: expected {}, one for each index, got {}", len(leaves), len(values))
     _update(writable(tree, np.float64, "tree"), leaves, values)
 
 
@@ -203,7 +259,7 @@ def tree_find(tree: np.ndarray, prefix_sums: Any, out: np.ndarray) -> None:
     """
     points, leaves = real_numbers(prefix_sums, "prefix_sums"), writable(out, np.int64, "out")
     if len(points) != len(leaves):
-        raise RefusedValueError(
+        refuse_value(
             "out: expected {} entries, one for each prefix sum, got {}", len(points), len(leaves)
         )
     _find(writable(tree, np.float64, "tree"), points.copy(), leaves)

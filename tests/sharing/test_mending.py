@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 import nbreplay as nr
 from helpers import everything
 from model_pairs import taken
-from nbreplay._storage.process_lock import HOLDER_DIED
+from nbreplay.kernels._lock import HOLDER_DIED
 from random_designs import SELECTORS, VIEWS, Environment, examples
 
 KERNELS = str(Path(nr.kernels.__file__).parent)
 NOT_CHANGING = ("_memory.py", "_jit.py", "_tree_node.py", "_codec.py", "_power.py", "_rng.py")
+NOT_CHANGING += ("_lock.py", "_system.py", "_pinned.py")
 
 pytestmark = pytest.mark.interpreted
 

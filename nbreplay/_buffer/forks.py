@@ -1,0 +1,47 @@
+"""Lets a forked child have every buffer whole: a fork waits for the calls of other threads."""
+
+import contextlib
+import os
+import threading
+import weakref
+from typing import Any
+
+from numba.core.compiler_lock import global_compiler_lock
+
+from nbreplay._buffer import second_core  # noqa: F401 (its hook must run after this one)
+from nbreplay._storage.process_lock import ProcessLock
+
+_buffers: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+_held: dict[int, contextlib.ExitStack] = {}  # By the thread that forks.
+
+
+def watch(buffer: Any) -> None:
+    _buffers[id(buffer)] = buffer
+
+
+def _watched() -> list[Any]:
+    return [buffer for ref in _buffers.valuerefs() if (buffer := ref()) is not None]
+
+
+def _before() -> None:
+    """All or none, as a thread may hold one lock and want another."""
+    while threading.get_ident() not in _held:
+        with contextlib.suppress(TimeoutError), contextlib.ExitStack() as held:
+            for buffer in _watched():
+                if not isinstance(lock := buffer._lock, ProcessLock):  # That one stays shared.
+                    with lock.impatiently():
+                        held.enter_context(lock)
+            held.enter_context(global_compiler_lock)
+            _held[threading.get_ident()] = held.pop_all()
+
+
+def _after(is_child: bool) -> None:
+    with _held.pop(threading.get_ident(), contextlib.ExitStack()):
+        for buffer in _watched():
+            buffer._after_fork(is_child)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before, after_in_parent=lambda: _after(False), after_in_child=lambda: _after(True)
+    )

@@ -1,0 +1,88 @@
+"""Python's side of nopython calls: it makes the checks of the methods, when the gate asks."""
+
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+
+from nbreplay._buffer.entry_points import ReadingOnly
+from nbreplay._storage.memory import check_memory
+from nbreplay.kernels._gate import (
+    ADD,
+    CHANGES,
+    DRAW,
+    FORESEE,
+    GATE,
+    ROWS_READ,
+    Access,
+    BufferState,
+    state_type,
+)
+from nbreplay.kernels._pinned import Pinned
+from nbreplay.kernels._tree_api import check_trees_with
+
+_UNCHECKED_BYTES = 8 << 20  # A compressed buffer looks at its growth after so many at the latest.
+_NEVER = 2**62
+
+check_trees_with(check_memory)
+
+
+class Gate:
+    """It outlives the buffer's arrays. All but `state_of` is called with the lock held."""
+
+    def __init__(self, buffer: Any, engine: Any) -> None:
+        self._buffer, design = weakref.proxy(buffer), buffer._design
+        gates = np.zeros(1, GATE)
+        self._gate = gate = gates[0]
+        gate.attendant, gate.streams = id(self), design.stream_count
+        gate.max_extent = design.view._max_extent()
+        if design.limiter is not None:
+            gate.asks = DRAW | FORESEE
+        self._pinned = Pinned(Access(buffer._lock.words, gates, *engine.state))
+        self._type = state_type(self._pinned.arrays)
+        self.after_fork()
+
+    def state_of(self, buffer: Any) -> BufferState:
+        return BufferState(buffer, self._pinned, self._type)
+
+    def close(self) -> None:
+        self._gate.is_closed = True
+        self._pinned.arrays = self._pinned.arrays._replace(core=None)
+
+    def after_fork(self) -> None:
+        """On both sides: files must be told of the next write, and a child must check its reads."""
+        self._gate.unasked_inserts = 0
+        if self._buffer._arena.is_inherited:
+            self._gate.asks |= ROWS_READ
+
+    def __call__(self, kind: int, count: int, batch_size: int) -> bool:
+        """Returns whether the limiter holds these draws back."""
+        buffer = self._buffer
+        if kind == ROWS_READ:
+            buffer._arena.check_unchanged()
+        if kind & CHANGES and isinstance(run := buffer._known()._run, ReadingOnly):
+            run.refuse()
+        if kind == ADD:
+            buffer._wait_until(buffer._may_add, math.inf)
+            buffer._known()._check_write()
+            self._gate.unasked_inserts = self._unasked_inserts()
+        if kind & (DRAW | FORESEE) and buffer._limited:
+            if not buffer._may_sample((count // batch_size, batch_size)):
+                return buffer._limiter_holds_samples(buffer._known())
+            if kind == DRAW:
+                buffer._after_sampling()
+        if kind & CHANGES:
+            buffer._arrived.notify_all()  # They get the lock once the change is made.
+        return False
+
+    def _unasked_inserts(self) -> int:
+        """Draws only ever let more adds pass, so this stays safe."""
+        design, engine = self._buffer._design, self._buffer._known()
+        (drawn, added), most = engine.drawn_and_added(), float(_NEVER)
+        if design.compress:
+            most = added + _UNCHECKED_BYTES / max(engine.state.step.sizes[0].total_bytes, 1)
+        if (limiter := design.limiter) is not None:
+            slack = limiter._lead(drawn, added) + limiter.tolerance
+            most = min(most, added + slack / limiter.ratio)
+        return int(max(most, 0))

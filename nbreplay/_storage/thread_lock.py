@@ -1,0 +1,119 @@
+"""A buffer's lock and condition, as Python sees them. `kernels/_lock.py` takes and frees it."""
+
+import contextlib
+import functools
+import threading
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from nbreplay._storage.memory import zeroed_memory
+from nbreplay.kernels import _lock
+from nbreplay.kernels._lock import (
+    ALERTED,
+    ALERTS,
+    ATTENDANT,
+    CLAIM,
+    DEPTH,
+    HAS_WAITERS,
+    HOLDER_DIED,
+    OWNER,
+    LockWords,
+)
+from nbreplay.kernels._memory import CACHE_LINE
+from nbreplay.kernels._pinned import Pinned, bind
+
+_NO_MUTEX = np.zeros(0, np.uint8)
+
+
+@functools.cache
+def _entry_points() -> tuple[Any, Any]:
+    example = Pinned(LockWords(np.zeros(0, np.int64), np.zeros(0, np.int64), _NO_MUTEX))
+    return bind(_lock.enter, example), bind(_lock.leave, example, object, object, object)
+
+
+class ThreadLock:
+    """Re-entrant. `on_alert` is called with the lock held, until the alerts are cleared."""
+
+    # Machine code itself: Python on the way would be slow, and Ctrl-C could leave the lock held.
+    __slots__ = ("__dict__", "__enter__", "__exit__")
+    __enter__: Callable[[], None]
+    __exit__: Callable[[Any, Any, Any], None]
+
+    def __init__(self, common: np.ndarray | None = None, mutex: np.ndarray = _NO_MUTEX) -> None:
+        own, private = zeroed_memory(CACHE_LINE).view(np.int64).reshape(2, -1)
+        self.words = LockWords(own, private if common is None else common, mutex)
+        self._own, self._common = own.data, self.words.common.data
+        pinned = Pinned(self.words)
+        self.__enter__, self.__exit__ = (types.MethodType(run, pinned) for run in _entry_points())
+        self.on_alert: Callable[[], None] = lambda: None
+        self._impatient: set[int] = set()
+        self._sleepers: list[Any] = []
+        self._own[ATTENDANT] = id(self)
+
+    def __call__(self, reason: int, *_: int) -> None:
+        """The attendant. While a thread waits, its being called lets signal handlers run."""
+        if reason == ALERTED:
+            self.on_alert()
+        elif threading.get_ident() in self._impatient:
+            raise TimeoutError
+
+    @contextlib.contextmanager
+    def impatiently(self) -> Iterator[None]:
+        """Within it, this thread's waits for the lock end in `TimeoutError`, after about 25 ms."""
+        try:
+            self._impatient.add(threading.get_ident())
+            yield
+        finally:
+            self._impatient.discard(threading.get_ident())
+
+    @property
+    def alerts(self) -> int:
+        return self._common[ALERTS]
+
+    @alerts.setter
+    def alerts(self, alerts: int) -> None:
+        self._common[ALERTS] = alerts
+
+    def wait(self, seconds: float) -> None:
+        """Lets go of the lock until `notify_all`, or for so long."""
+        sleep, depth = self._listen(), self._own[DEPTH]
+        self._common[HAS_WAITERS] = 1
+        try:
+            self._own[DEPTH] = 1
+            self.__exit__(None, None, None)
+            sleep(seconds)
+        finally:
+            self.__enter__()
+            self._own[DEPTH] = depth
+
+    def notify_all(self) -> None:
+        if self._common[HAS_WAITERS]:
+            self._ring()
+            self._common[HAS_WAITERS] = 0
+
+    def _listen(self) -> Callable[[float], object]:
+        """Gives a sleep that any `_ring` from now on ends."""
+        bell = threading.Lock()
+        bell.acquire()
+        self._sleepers.append(bell)
+
+        def sleep(seconds: float) -> None:
+            if not bell.acquire(timeout=seconds):
+                with contextlib.suppress(ValueError):  # It was rung just now.
+                    self._sleepers.remove(bell)
+
+        return sleep
+
+    def _ring(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._sleepers.pop().release()
+
+    def after_fork(self) -> None:
+        """In the child, where the other threads are gone."""
+        self._common[CLAIM] = 0
+        if self._own[OWNER] not in (0, threading.get_ident()):
+            self._own[OWNER], self.alerts = 0, HOLDER_DIED

@@ -1,0 +1,150 @@
+"""How a nopython call gets at a buffer: it takes the lock, and then is admitted or refused.
+
+What only Python can decide, such as a limiter's verdict, it is asked when the gate says so.
+"""
+
+import operator
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba import extending
+from numba.core import cgutils, imputils
+from numba.core.errors import TypingError
+
+from nbreplay.kernels._forms import Forms
+from nbreplay.kernels._jit import guarded, inline, native, refusal
+from nbreplay.kernels._lock import DEPTH, HAS_WAITERS, LockWords, acquire, release
+from nbreplay.kernels._memory import record
+from nbreplay.kernels._pinned import HandleModel, HandleType, Pinned, arrays_listed_at
+from nbreplay.kernels._system import ask_python, checked
+
+# The kinds of call, as bits. ROWS_READ comes after a batch was built.
+READ, FORESEE, DRAW, ADD, CHANGE, ROWS_READ = (1 << bit for bit in range(6))
+CHANGES = DRAW | ADD | CHANGE
+
+GATE = record(
+    is_closed=np.int64,
+    attendant=np.int64,  # The `id` of a function of a call's kind, draws and batch size.
+    asks=np.int64,  # The kinds that it is always asked about.
+    unasked_inserts=np.int64,  # It is asked about adds once there have been so many.
+    streams=np.int64,
+    max_extent=np.int64,
+)
+
+
+class Access(NamedTuple):
+    """`core` may be freed memory unless the lock is held and the call was admitted."""
+
+    lock: LockWords
+    gate: np.ndarray  # One GATE.
+    core: Any
+    step: Forms
+    item: Forms
+
+
+class StateType(HandleType):
+    """Numba counts no references to it, so an error that passes keeps no buffer alive."""
+
+
+@extending.register_model(StateType)
+class _StateModel(HandleModel):
+    def get_data_type(self) -> Any:
+        """Numba asks for this to store one: in an object, or for the threads of a loop."""
+        raise TypingError(
+            "state: it can only be passed as an argument, alone or in a tuple. It cannot be kept "
+            "in an object, or enter a prange loop: use threads that run nogil functions"
+        )
+
+
+class BufferState:
+    """What `ReplayBuffer.state` is. It keeps the buffer alive."""
+
+    __slots__ = ("_address", "_buffer", "_numba_type_", "_pinned")
+
+    def __init__(self, buffer: Any, pinned: Pinned, numba_type: StateType) -> None:
+        self._buffer, self._pinned, self._numba_type_ = buffer, pinned, numba_type
+        self._address = int(pinned)
+
+    @property
+    def core(self) -> Any:
+        return self._pinned.arrays.core
+
+    def __reduce__(self) -> Any:
+        return operator.attrgetter("state"), (self._buffer,)
+
+
+def state_type(access: Access) -> StateType:
+    return StateType(numba.typeof(access))
+
+
+@extending.unbox(StateType)  # type: ignore[untyped-decorator]
+def _unbox_state(kind: StateType, state: Any, c: Any) -> Any:
+    number = c.pyapi.object_getattr_string(state, "_address")
+    address = c.pyapi.long_as_voidptr(number)
+    c.pyapi.decref(number)
+    return extending.NativeValue(c.builder.bitcast(address, c.context.get_value_type(kind)))
+
+
+@imputils.lower_constant(StateType)  # type: ignore[untyped-decorator]
+def _lower_global_state(context: Any, builder: Any, kind: StateType, state: Any) -> Any:
+    """Compiled code can outlive the buffer."""
+    return context.get_constant_null(kind)
+
+
+def _access_to(typing: Any, state: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, args[0])):
+            message = "state: Numba cannot use a global one; pass it as an argument instead"
+            context.call_conv.return_user_exc(builder, ValueError, (message,))
+        return arrays_listed_at(context, builder, args[0], state.target)
+
+    return state.target(state), lower
+
+
+@native(_access_to)
+def access_to(state: BufferState) -> Access:
+    return state._pinned.arrays
+
+
+@inline
+def _lock(state: BufferState) -> None:
+    acquire(access_to(state).lock)
+
+
+@inline
+def _unlock(state: BufferState) -> None:
+    release(access_to(state).lock)
+
+
+holding_the_lock = guarded(_lock, _unlock)
+
+
+@refusal
+def _refuse_closed() -> None:
+    raise ValueError("the buffer is closed")
+
+
+@inline
+def admitted(state: BufferState, kind: int, count: int, batch_size: int) -> bool:
+    """Raises what the method would. Returns False only if the limiter holds these draws back."""
+    access = access_to(state)
+    lock, gate, is_held_back = access.lock, access.gate[0], 0
+    if not gate.is_closed:
+        asks = gate.asks
+        # Waiters must be woken, and the call that this one interrupts may forbid changes.
+        if lock.common[HAS_WAITERS] or lock.own[DEPTH] > 1:
+            asks |= CHANGES
+        if kind == ADD and access.core.counters[0].inserts >= gate.unasked_inserts:
+            asks |= ADD
+        if asks & kind:
+            is_held_back = checked(ask_python(gate.attendant, kind, count, batch_size))
+    if gate.is_closed:
+        _refuse_closed()
+    return not is_held_back
+
+
+@inline
+def core_for(state: BufferState, kind: int) -> Any:
+    admitted(state, kind, 0, 0)
+    return access_to(state).core

@@ -1,0 +1,90 @@
+"""Matches the names of a caller's named tuple with those of a buffer's leaves."""
+
+from typing import Any
+
+import numpy as np
+
+from nbreplay.kernels._describe import describe
+from nbreplay.kernels._forms import Forms, form_at, key_of
+from nbreplay.kernels._jit import kernel, refusal, twin
+from nbreplay.kernels._refusals import RefusedValueError
+
+
+@refusal
+def _refuse_names(argument: str, texts: np.ndarray, got: str) -> None:
+    raise RefusedValueError("{}: expected the names {}, got {}", argument, texts, -1, got)
+
+
+@kernel
+def _arrange(
+    wanted: np.ndarray,
+    keys: np.ndarray,
+    given: tuple[np.ndarray, np.ndarray],
+    spans: np.ndarray,
+    forms: np.ndarray,
+) -> bool:
+    """Writes the given spans and forms in the wanted order, if each name is there once."""
+    is_whole = len(keys) == len(wanted)
+    for key in keys:
+        matches = 0
+        for other in wanted:
+            matches += other == key
+        is_whole &= matches == 1
+    to = 0
+    for leaf in range(len(wanted) if is_whole else 0):
+        place = at = 0
+        while keys[place] != wanted[leaf]:
+            place, at = place + 1, at + len(form_at(given[1], at))
+        spans[leaf] = given[0][place]
+        for number in form_at(given[1], at):
+            forms[to] = number
+            to += 1
+    return is_whole
+
+
+def _keys_of(names: tuple[str, ...]) -> np.ndarray:
+    keys = np.array([key_of(name) for name in names], np.int64)
+    keys.flags.writeable = False  # As a constant is, so that both sides share a kernel.
+    return keys
+
+
+def _put_in_order(step: Any, values: Any, leaves: Any, spans: Any, forms: Any) -> Any:
+    if not (names := getattr(values, "fields", None)) or not hasattr(values, "instance_class"):
+        return lambda step, values, leaves, spans, forms: None
+    keys, shown = _keys_of(names), str(names)
+
+    def arrange(step: Any, values: Any, leaves: Any, spans: Any, forms: Any) -> None:
+        given = describe(leaves)
+        if not _arrange(step.name_keys, keys, given, spans, forms):
+            _refuse_names("values", step.texts, shown)
+
+    return arrange
+
+
+@twin(_put_in_order)
+def put_in_order(
+    step: Forms, values: Any, leaves: Any, spans: np.ndarray, forms: np.ndarray
+) -> None:
+    """If `values` has names, moves the spans and forms of its `leaves` to their fields' places."""
+    names = getattr(values, "_fields", None)
+    if names and not _arrange(step.name_keys, _keys_of(names), describe(leaves), spans, forms):
+        _refuse_names("values", step.texts, str(names))
+
+
+def _check_order(item: Any, out: Any) -> Any:
+    if not hasattr(out, "instance_class"):
+        return lambda item, out: None
+    key, shown = key_of(*out.fields), str(out.fields)
+
+    def check(item: Any, out: Any) -> None:
+        if item.sizes[0].order_key != key:
+            _refuse_names("out", item.texts, shown)
+
+    return check
+
+
+@twin(_check_order)
+def check_order(item: Forms, out: Any) -> None:
+    """If `out` has names, they must be those of `make_batch`, in its order."""
+    if (names := getattr(out, "_fields", None)) and item.sizes["order_key"][0] != key_of(*names):
+        _refuse_names("out", item.texts, str(names))

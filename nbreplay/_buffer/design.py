@@ -71,6 +71,7 @@ class Design:
     compress: Any  # Names of fields.
     rng_state: int  # Before the first draw.
     limiter: SamplesPerInsert | None = None
+    is_seeded: bool = True
 
     def __post_init__(self) -> None:
         check_part("view", self.view, View, "Steps")

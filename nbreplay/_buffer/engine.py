@@ -22,7 +22,7 @@ from nbreplay._storage.base import Arena
 from nbreplay._views.base import Reviser
 from nbreplay.kernels._compressed_ring import CompressedRing
 from nbreplay.kernels._engine import suffices
-from nbreplay.kernels._forms import Forms, State, forms_of
+from nbreplay.kernels._forms import State, forms_of
 from nbreplay.kernels._lookup import NOT_FOUND
 from nbreplay.kernels._pinned import Pinned, arrays_in
 from nbreplay.kernels._ring import Ring
@@ -32,15 +32,11 @@ _NOGIL_BYTES = 4 << 20  # A smaller batch is built sooner than the GIL may come 
 _GROWTH_STEP = 32 << 20  # A compressed buffer asks whether memory is left after growing this much.
 
 
-def _forms(schema: Schema) -> Forms:
-    return forms_of([(leaf.label, leaf.field.shape, leaf.field.dtype) for leaf in schema.leaves])
-
-
 class Engine:
     def __init__(self, design: Design, schema: Schema, arena: Arena) -> None:
         self.schema, self.items = schema, design.item_schema(schema)
         self.core = design.allocate(schema, arena)
-        self.state = State(self.core, _forms(self.schema), _forms(self.items))
+        self.state = State(self.core, forms_of(schema.leaves), forms_of(self.items.leaves))
         self.written = self.core.ring.written
         self._design, self._arena = design, arena
         self._fixed_bytes = sum(array.nbytes for array in arrays_in(self.core))

@@ -59,7 +59,9 @@ class ReplayBuffer(Waiting):
     ) -> None:
         rows: Any = capacity
         rng_state = first_rng_state(seed)
-        design = Design(rows, streams, view, selector, storage, compress, rng_state, limiter)
+        design = Design(
+            rows, streams, view, selector, storage, compress, rng_state, limiter, seed is not None
+        )
         self._start(design, None if fields is None else design.schema(declared_fields(fields)))
 
     @classmethod
@@ -303,7 +305,7 @@ class ReplayBuffer(Waiting):
         if self._design.view._reviser() is not None:
             name = type(self._design.view).__name__
             raise TypeError(f"state: nopython code cannot use {name}, whose samples call Python")
-        return self._known().state
+        return self._nopython_state()
 
     def _blank_batch(self, batch_size: Any) -> tuple[Any, list[np.ndarray]]:
         """For `kernels.make_batch`: the leaves of an item, and zeros for a batch of them."""

@@ -10,7 +10,7 @@ from nbreplay._buffer.engine import Engine
 from nbreplay._buffer.lifecycle import Lifecycle
 from nbreplay._errors import EmptyBufferError
 
-_POLL_SECONDS = 0.05  # Nopython calls cannot wake a waiter.
+_POLL_SECONDS = 0.05  # A process may be killed before it wakes a waiter.
 
 
 class Waiting(Lifecycle):

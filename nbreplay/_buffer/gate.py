@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from nbreplay._buffer.entry_points import ReadingOnly
+from nbreplay._schema.field import field_bytes
 from nbreplay._storage.memory import check_memory
+from nbreplay.kernels._forms import joined_name, key_of
 from nbreplay.kernels._gate import (
     ADD,
     CHANGES,
@@ -37,6 +39,8 @@ class Gate:
         self._gate = gate = gates[0]
         gate.attendant, gate.streams = id(self), design.stream_count
         gate.max_extent = design.view._max_extent()
+        gate.step_bytes = sum(field_bytes(leaf.field) for leaf in engine.schema.leaves)
+        gate.order_key = key_of(*map(joined_name, engine.items.leaves))
         if design.limiter is not None:
             gate.asks = DRAW | FORESEE
         self._pinned = Pinned(Access(buffer._lock.words, gates, *engine.state))
@@ -81,7 +85,7 @@ class Gate:
         design, engine = self._buffer._design, self._buffer._known()
         (drawn, added), most = engine.drawn_and_added(), float(_NEVER)
         if design.compress:
-            most = added + _UNCHECKED_BYTES / max(engine.state.step.sizes[0].total_bytes, 1)
+            most = added + _UNCHECKED_BYTES / max(self._gate.step_bytes, 1)
         if (limiter := design.limiter) is not None:
             slack = limiter._lead(drawn, added) + limiter.tolerance
             most = min(most, added + slack / limiter.ratio)

@@ -43,6 +43,7 @@ from nbreplay.kernels._gate import (
     access_to,
     admitted,
     core_for,
+    gate_of,
     holding_the_lock,
 )
 from nbreplay.kernels._items import item_count, outgrew_int32
@@ -59,7 +60,7 @@ from nbreplay.kernels._state_arguments import are_narrow, checked_batch, checked
 
 @inline
 def _check_stream(state: BufferState, stream: int) -> None:
-    streams = access_to(state).gate[0].streams
+    streams = gate_of(state).streams
     if not 0 <= stream < streams:
         refuse_value("stream: expected 0 to {}, got {}", streams - 1, stream)
 
@@ -74,8 +75,8 @@ def _refuse_batch_shape(
 @helper
 def _check_batch(item: Forms, spans: np.ndarray, forms: np.ndarray) -> int:
     """Checks that these arrays hold a batch of the weights' shape, and returns its last axis."""
-    if len(spans) != item.sizes[0].leaves:
-        refuse_count("out", item.sizes[0].leaves, len(spans))
+    if len(spans) != len(item.name_keys):
+        refuse_count("out", len(item.name_keys), len(spans))
     last = 0
     for _ in range(len(spans) - 1):
         last += len(form_at(forms, last))
@@ -112,8 +113,8 @@ def _add(
 ) -> None:
     expected = access_to(state).step
     _check_stream(state, stream)
-    if len(spans) != expected.sizes[0].leaves:
-        refuse_count("values", expected.sizes[0].leaves, len(spans))
+    if len(spans) != len(expected.name_keys):
+        refuse_count("values", len(expected.name_keys), len(spans))
     cast_step(expected, spans, forms, room)
     streams, priorities = stack_array(1, np.int64), stack_array(1, np.float64)
     streams[0], priorities[0] = stream, priority
@@ -239,12 +240,12 @@ def add(state: Any, stream: int, values: tuple[Any, ...], priority: float | None
 
     In a named tuple they go by their names, as `make_batch` joins them.
     """
-    expected = checked_state(state).step
+    step_bytes = checked_state(state).step_bytes
     has_priority, number = optional_real(priority, "priority")
     leaves = all_contiguous(values)
     spans, forms = describe(leaves)
-    put_in_order(expected, values, leaves, spans, forms)
-    room = np.empty(expected.sizes[0].total_bytes + SPILL, np.uint8)
+    put_in_order(state, values, leaves, spans, forms)
+    room = np.empty(step_bytes + SPILL, np.uint8)
     _add(state, whole_number(stream, "stream"), spans, forms, has_priority, number, room)
     keep_alive(leaves)
 
@@ -259,7 +260,8 @@ def end_episode(state: Any, stream: int) -> None:
 @public
 def sample(state: Any, out: Any, beta: float | None = None) -> None:
     """Fills `out`, from `make_batch`, with the items that `ReplayBuffer.sample` would give."""
-    check_order(checked_state(state).item, out)
+    checked_state(state)
+    check_order(state, out)
     arrays = checked_batch(out)
     has_beta, number = optional_real(beta, "beta")
     targets, forms = describe(arrays)
@@ -271,7 +273,8 @@ def sample(state: Any, out: Any, beta: float | None = None) -> None:
 @public
 def can_sample(state: Any, out: Any) -> bool:
     """Whether `sample` would fill `out` now, and not raise `EmptyBufferError`."""
-    check_order(checked_state(state).item, out)
+    checked_state(state)
+    check_order(state, out)
     arrays = checked_batch(out)
     spans, forms = describe(arrays)
     return _can_sample(state, spans, forms, arrays[-1].size)
@@ -280,7 +283,8 @@ def can_sample(state: Any, out: Any) -> bool:
 @public
 def get(state: Any, ids: Any, out: Any) -> None:
     """Fills `out` with these items, with weights of one. A dead id raises `KeyError`."""
-    check_order(checked_state(state).item, out)
+    checked_state(state)
+    check_order(state, out)
     arrays = checked_batch(out)
     targets, forms = describe(arrays)
     slots, weights = np.empty(arrays[-1].size, np.int64), np.empty(arrays[-1].size)
@@ -293,7 +297,7 @@ def get(state: Any, ids: Any, out: Any) -> None:
 @public
 def update_priorities(state: Any, ids: Any, priorities: Any) -> int:
     """Sets the priorities of the live items among `ids`, and returns how many entries did."""
-    max_extent = int(checked_state(state).gate[0].max_extent)
+    max_extent = int(checked_state(state).max_extent)
     flat_ids, values = whole_numbers(ids, "ids"), real_numbers(priorities, "priorities")
     shape, given = shape_of(ids), shape_of(priorities)
     if given != shape and given != shape + (1,):  # noqa: RUF005

@@ -5,7 +5,6 @@ A tuple's forms stand one after another.
 """
 
 import hashlib
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,19 +13,17 @@ import numpy as np
 from nbreplay._schema.nesting import Leaf
 from nbreplay.kernels._engine import Core
 from nbreplay.kernels._jit import inline, viewer
-from nbreplay.kernels._memory import part, record
+from nbreplay.kernels._memory import part
 from nbreplay.kernels._numbers import type_code
 from nbreplay.kernels._refusals import encode_texts
 
 CODE, ITEMSIZE, AXES, LENGTHS = range(4)
-SIZES = record(leaves=np.int64, total_bytes=np.int64, order_key=np.int64)
 
 
 class Forms(NamedTuple):
     """What a buffer expects of a tuple of leaves."""
 
     numbers: np.ndarray
-    sizes: np.ndarray  # One SIZES.
     name_keys: np.ndarray  # For each leaf, the `key_of` its name in a named tuple.
     texts: np.ndarray  # For errors: each leaf's label and the name of its dtype; then their names.
 
@@ -57,10 +54,8 @@ def forms_of(leaves: Sequence[Leaf]) -> Forms:
     fields, names = [leaf.field for leaf in leaves], tuple(map(joined_name, leaves))
     numbers = [number for field in fields for number in form_of(field.shape, field.dtype)]
     texts = [text for leaf in leaves for text in (leaf.label, str(leaf.field.dtype))]
-    total_bytes = sum(math.prod(field.shape) * field.dtype.itemsize for field in fields)
     return Forms(
         np.array(numbers, np.int64),
-        np.array([(len(leaves), total_bytes, key_of(*names))], SIZES),
         np.array([key_of(name) for name in names], np.int64),
         encode_texts([*texts, str(names)]),
     )

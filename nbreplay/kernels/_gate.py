@@ -30,6 +30,8 @@ GATE = record(
     unasked_inserts=np.int64,  # It is asked about adds once there have been so many.
     streams=np.int64,
     max_extent=np.int64,
+    step_bytes=np.int64,
+    order_key=np.int64,  # The `key_of` a batch's names.
 )
 
 
@@ -105,6 +107,11 @@ def _access_to(typing: Any, state: Any) -> Any:
 @native(_access_to)
 def access_to(state: BufferState) -> Access:
     return state._pinned.arrays
+
+
+@inline
+def gate_of(state: BufferState) -> Any:
+    return access_to(state).gate[0]
 
 
 @inline

@@ -206,11 +206,11 @@ def native(definition: Callable[..., Any]) -> Callable[[Function], Function]:
     return choose
 
 
-def twin(definition: Callable[..., Any], compiler: type = TIDY) -> Callable[[Function], Function]:
+def twin(definition: Callable[..., Any], **options: Any) -> Callable[[Function], Function]:
     """`definition` is what `numba.extending.overload` takes."""
+    options = {**_OPTIONS, "_nrt": True, "forceinline": True, "pipeline_class": TIDY, **options}
 
     def register(python_body: Function) -> Function:
-        options = {**_OPTIONS, "_nrt": True, "pipeline_class": compiler}
         extending.overload(python_body, jit_options=options, strict=False)(definition)
         return python_body
 
@@ -224,4 +224,4 @@ def public(function: Function) -> Function:
     def definition(*argument_types: Any, **keyword_types: Any) -> Function:
         return function
 
-    return twin(definition, BORROWING)(function)
+    return twin(definition, forceinline=False, pipeline_class=BORROWING)(function)

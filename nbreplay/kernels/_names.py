@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from nbreplay.kernels._describe import describe
-from nbreplay.kernels._forms import Forms, form_at, key_of
+from nbreplay.kernels._forms import form_at, key_of
+from nbreplay.kernels._gate import BufferState, access_to, gate_of
 from nbreplay.kernels._jit import kernel, refusal, twin
 from nbreplay.kernels._refusals import RefusedValueError
 
@@ -48,13 +50,13 @@ def _keys_of(names: tuple[str, ...]) -> np.ndarray:
     return keys
 
 
-def _put_in_order(step: Any, values: Any, leaves: Any, spans: Any, forms: Any) -> Any:
-    if not (names := getattr(values, "fields", None)) or not hasattr(values, "instance_class"):
-        return lambda step, values, leaves, spans, forms: None
-    keys, shown = _keys_of(names), str(names)
+def _put_in_order(state: Any, values: Any, leaves: Any, spans: Any, forms: Any) -> Any:
+    if not isinstance(values, types.BaseNamedTuple):
+        return lambda state, values, leaves, spans, forms: None
+    keys, shown = _keys_of(values.fields), str(values.fields)
 
-    def arrange(step: Any, values: Any, leaves: Any, spans: Any, forms: Any) -> None:
-        given = describe(leaves)
+    def arrange(state: Any, values: Any, leaves: Any, spans: Any, forms: Any) -> None:
+        step, given = access_to(state).step, describe(leaves)
         if not _arrange(step.name_keys, keys, given, spans, forms):
             _refuse_names("values", step.texts, shown)
 
@@ -63,28 +65,28 @@ def _put_in_order(step: Any, values: Any, leaves: Any, spans: Any, forms: Any) -
 
 @twin(_put_in_order)
 def put_in_order(
-    step: Forms, values: Any, leaves: Any, spans: np.ndarray, forms: np.ndarray
+    state: BufferState, values: Any, leaves: Any, spans: np.ndarray, forms: np.ndarray
 ) -> None:
     """If `values` has names, moves the spans and forms of its `leaves` to their fields' places."""
-    names = getattr(values, "_fields", None)
+    step, names = state._pinned.arrays.step, getattr(values, "_fields", None)
     if names and not _arrange(step.name_keys, _keys_of(names), describe(leaves), spans, forms):
         _refuse_names("values", step.texts, str(names))
 
 
-def _check_order(item: Any, out: Any) -> Any:
-    if not hasattr(out, "instance_class"):
-        return lambda item, out: None
+def _check_order(state: Any, out: Any) -> Any:
+    if not isinstance(out, types.BaseNamedTuple):
+        return lambda state, out: None
     key, shown = key_of(*out.fields), str(out.fields)
 
-    def check(item: Any, out: Any) -> None:
-        if item.sizes[0].order_key != key:
-            _refuse_names("out", item.texts, shown)
+    def check(state: Any, out: Any) -> None:
+        if gate_of(state).order_key != key:
+            _refuse_names("out", access_to(state).item.texts, shown)
 
     return check
 
 
 @twin(_check_order)
-def check_order(item: Forms, out: Any) -> None:
+def check_order(state: BufferState, out: Any) -> None:
     """If `out` has names, they must be those of `make_batch`, in its order."""
-    if (names := getattr(out, "_fields", None)) and item.sizes["order_key"][0] != key_of(*names):
-        _refuse_names("out", item.texts, str(names))
+    if (names := getattr(out, "_fields", None)) and gate_of(state).order_key != key_of(*names):
+        _refuse_names("out", state._pinned.arrays.item.texts, str(names))

@@ -6,6 +6,7 @@ Python comes to make that error, it runs the refusal on those values, and gives 
 
 import copy
 import ctypes
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -28,6 +29,7 @@ def _c_function(name: str, result: Any, arguments: int) -> Any:
 
 _get_note = _c_function("PyThread_tss_get", ctypes.c_void_p, 1)
 _set_note = _c_function("PyThread_tss_set", ctypes.c_int, 2)
+_add_pending_call = _c_function("Py_AddPendingCall", ctypes.c_int, 2)
 _free = _c_function("PyMem_RawFree", None, 1)
 _NOTE_KEY = export("note_key", np.zeros(4, np.int64)).ctypes.data  # Room for a `Py_tss_t`.
 if _c_function("PyThread_tss_create", ctypes.c_int, 1)(_NOTE_KEY):
@@ -61,6 +63,29 @@ def _read(kind: Any, pieces: Iterator[bytes]) -> Any:
     return np.frombuffer(next(pieces), as_dtype(kind)).item()
 
 
+class _Dropped:
+    """Has the main thread raise an error from a thread of a `prange` loop, which Numba drops."""
+
+    def __init__(self) -> None:
+        self._errors: list[Exception] = []
+
+    def hand_over(self, error: Exception) -> None:
+        self._errors[:] = [error]
+        # It has the signature that Python wants, and passes on what `__bool__` raises.
+        _add_pending_call(ctypes.pythonapi.PyObject_IsTrue, id(self))
+
+    def __bool__(self) -> bool:
+        # If the loop's own thread was refused as well, Numba has raised that, as this cause.
+        is_reported = isinstance(handled := sys.exception(), SystemError) and handled.__cause__
+        if self._errors and not is_reported:
+            raise self._errors.pop()
+        self._errors.clear()
+        return False
+
+
+_DROPPED = _Dropped()
+
+
 class Postponed(Exception):
     def __new__(cls, refuse: Callable[..., None] | None = None, kinds: Any = ()) -> Any:
         # Numba makes each error twice, so the second time finds no note.
@@ -73,6 +98,8 @@ class Postponed(Exception):
                 refuse(*values)
             except Exception as error:
                 postpone(error)
+        if sys._getframe().f_back is None:
+            _DROPPED.hand_over(copy.copy(_latest.error))
         return copy.copy(_latest.error)
 
 

@@ -8,7 +8,7 @@ from numba.core.errors import TypingError
 
 from nbreplay.kernels._arguments import element_type, is_writable
 from nbreplay.kernels._frozen import check_not_frozen
-from nbreplay.kernels._gate import Access, BufferState, StateType, access_to
+from nbreplay.kernels._gate import BufferState, StateType, gate_of
 from nbreplay.kernels._jit import twin
 from nbreplay.kernels._refusals import refuse_type
 
@@ -19,14 +19,15 @@ _NOT_A_STATE = "state: expected a ReplayBuffer's state, got {}"
 def _checked_state(state: Any) -> Any:
     if not isinstance(state, StateType):
         raise TypingError(_NOT_A_STATE.format(state))
-    return lambda state: access_to(state)
+    return lambda state: gate_of(state)
 
 
 @twin(_checked_state)
-def checked_state(state: Any) -> Access:
+def checked_state(state: Any) -> Any:
+    """Returns its GATE, which can be read without the lock."""
     if type(state) is not BufferState:
         raise TypeError(_NOT_A_STATE.format(type(state).__name__))
-    return state._pinned.arrays
+    return gate_of(state)
 
 
 def _checked_batch(out: Any) -> Any:

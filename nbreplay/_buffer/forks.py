@@ -30,7 +30,8 @@ def _before() -> None:
             for buffer in _watched():
                 if not isinstance(lock := buffer._lock, ProcessLock):  # That one stays shared.
                     with lock.impatiently():
-                        held.enter_context(lock)
+                        lock.__enter__()
+                        held.push(lock.__exit__)
             held.enter_context(global_compiler_lock)
             _held[threading.get_ident()] = held.pop_all()
 

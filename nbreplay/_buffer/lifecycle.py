@@ -46,7 +46,8 @@ class Lifecycle:
         self._is_on_device = arena.device_engine is not None
         self._engine: Engine | None = None
         # Re-entrant, so that a signal handler can read the buffer that it interrupts.
-        self._lock = self._arrived = arena.lock if isinstance(arena, Segments) else ThreadLock()
+        self._lock: Any = arena.lock if isinstance(arena, Segments) else ThreadLock()
+        self._arrived = self._lock
         buffer = weakref.proxy(self)
         self._lock.on_alert = lambda: buffer._attend()
         self._gate: Gate | None = None

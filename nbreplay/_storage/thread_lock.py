@@ -39,8 +39,6 @@ class ThreadLock:
 
     # Machine code itself: Python on the way would be slow, and Ctrl-C could leave the lock held.
     __slots__ = ("__dict__", "__enter__", "__exit__")
-    __enter__: Callable[[], None]
-    __exit__: Callable[[Any, Any, Any], None]
 
     def __init__(self, common: np.ndarray | None = None, mutex: np.ndarray = _NO_MUTEX) -> None:
         own, private = zeroed_memory(CACHE_LINE).view(np.int64).reshape(2, -1)

@@ -10,6 +10,7 @@ import functools
 import hashlib
 import os
 import pickle
+import sys
 import sysconfig
 import uuid
 from collections.abc import Callable
@@ -22,6 +23,9 @@ from numba.core import caching, serialize
 from numba.core.runtime import rtsys
 
 _CHECKSUM_BYTES = 32
+_PYTHON = "py{}{}".format(*sys.version_info) + "t" * bool(
+    sysconfig.get_config_var("Py_GIL_DISABLED")
+)
 # Numba has no public way to give a function a cache. If it renames a member, there is none.
 _NO_CACHE = (RuntimeError, OSError, AttributeError)
 
@@ -95,9 +99,8 @@ class _Entries:
 class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        python = sysconfig.get_config_var("EXT_SUFFIX").split(".")[1]
-        self._load = self._load_overload
-        name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}.{python}"
+        self._load = self._load_overload  # Looked up now, while a failure only costs the cache.
+        name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}.{_PYTHON}"
         self._cache_file = _Entries(Path(self.cache_path), name)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

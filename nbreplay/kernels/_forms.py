@@ -4,14 +4,14 @@ The *form* of an array is its type code, its item size, its number of axes and t
 A tuple's forms stand one after another.
 """
 
+import functools
 import hashlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbreplay._schema.nesting import Leaf
-from nbreplay.kernels._engine import Core
 from nbreplay.kernels._jit import inline, viewer
 from nbreplay.kernels._memory import part
 from nbreplay.kernels._numbers import type_code
@@ -31,7 +31,7 @@ class Forms(NamedTuple):
 class State(NamedTuple):
     """What nopython calls work on."""
 
-    core: Core
+    core: Any  # A `Core`, or a `JournaledCore`.
     step: Forms
     item: Forms
 
@@ -44,6 +44,7 @@ def joined_name(leaf: Leaf) -> str:
     return "_".join(map(str, leaf.path))
 
 
+@functools.lru_cache
 def key_of(*names: str) -> int:
     """Names as a number, which kernels can compare."""
     digest = hashlib.blake2b(repr(names).encode(), digest_size=8).digest()

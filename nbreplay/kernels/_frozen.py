@@ -58,7 +58,7 @@ def _can_add_zero(typing: Any, address: Any) -> Any:
 
 
 @helper
-def _is_writable(address: int) -> bool:
+def _is_writable(address: Any) -> bool:
     pages, page = exported_cells("writable_pages", _REMEMBERED), address >> _PAGE_BITS
     if pages[page % _REMEMBERED] != page:
         if not _can_add_zero(address & -4):

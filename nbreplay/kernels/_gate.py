@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from numba import extending
+from numba import extending, types
 from numba.core import cgutils, imputils
 from numba.core.errors import TypingError
 
@@ -17,6 +17,7 @@ from nbreplay.kernels._jit import guarded, inline, native, refusal
 from nbreplay.kernels._lock import DEPTH, HAS_WAITERS, LockWords, acquire, release
 from nbreplay.kernels._memory import record
 from nbreplay.kernels._pinned import HandleModel, HandleType, Pinned, arrays_listed_at
+from nbreplay.kernels._symbols import call_c
 from nbreplay.kernels._system import ask_python, checked
 
 # The kinds of call, as bits. ROWS_READ comes after a batch was built.
@@ -51,12 +52,15 @@ class StateType(HandleType):
 
 @extending.register_model(StateType)
 class _StateModel(HandleModel):
-    def get_data_type(self) -> Any:
-        """Numba asks for this to store one: in an object, or for the threads of a loop."""
-        raise TypingError(
-            "state: it can only be passed as an argument, alone or in a tuple. It cannot be kept "
-            "in an object, or enter a prange loop: use threads that run nogil functions"
-        )
+    def as_data(self, builder: Any, value: Any) -> Any:
+        """Whatever stored it could outlive the buffer."""
+        raise TypingError("state: no object can keep it. Pass it as an argument, or in a tuple")
+
+    def from_argument(self, builder: Any, value: Any) -> Any:
+        """A loop's steps would be stored in any order, and one refusal would skip many."""
+        if "numba_parfor_gufunc" in builder.function.name:
+            raise TypingError("state: it cannot enter a prange loop. Use threads, with nogil=True")
+        return value
 
 
 class BufferState:
@@ -69,8 +73,12 @@ class BufferState:
         self._address = int(pinned)
 
     @property
+    def _access(self) -> Access:
+        return self._pinned.arrays
+
+    @property
     def core(self) -> Any:
-        return self._pinned.arrays.core
+        return self._access.core
 
     def __reduce__(self) -> Any:
         return operator.attrgetter("state"), (self._buffer,)
@@ -82,7 +90,10 @@ def state_type(access: Access) -> StateType:
 
 @extending.unbox(StateType)  # type: ignore[untyped-decorator]
 def _unbox_state(kind: StateType, state: Any, c: Any) -> Any:
-    number = c.pyapi.object_getattr_string(state, "_address")
+    text = c.context.insert_const_string(c.builder.module, "_address")
+    name = call_c(c.builder, "PyUnicode_InternFromString", c.pyapi.pyobj, text)
+    number = c.pyapi.object_getattr(state, name)
+    c.pyapi.decref(name)
     address = c.pyapi.long_as_voidptr(number)
     c.pyapi.decref(number)
     return extending.NativeValue(c.builder.bitcast(address, c.context.get_value_type(kind)))
@@ -94,11 +105,13 @@ def _lower_global_state(context: Any, builder: Any, kind: StateType, state: Any)
     return context.get_constant_null(kind)
 
 
+@extending.intrinsic  # type: ignore[untyped-decorator]
+def is_global(typing: Any, state: Any) -> Any:
+    return types.boolean(state), lambda context, builder, _, args: cgutils.is_null(builder, args[0])
+
+
 def _access_to(typing: Any, state: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        with cgutils.if_unlikely(builder, cgutils.is_null(builder, args[0])):
-            message = "state: Numba cannot use a global one; pass it as an argument instead"
-            context.call_conv.return_user_exc(builder, ValueError, (message,))
         return arrays_listed_at(context, builder, args[0], state.target)
 
     return state.target(state), lower
@@ -106,7 +119,7 @@ def _access_to(typing: Any, state: Any) -> Any:
 
 @native(_access_to)
 def access_to(state: BufferState) -> Access:
-    return state._pinned.arrays
+    return state._access
 
 
 @inline

@@ -122,7 +122,7 @@ def release(lock: LockWords) -> None:
 @inline
 def acquire(lock: LockWords) -> None:
     """If it raises, the lock was not taken."""
-    thread = np.int64(thread_ident())
+    thread: Any = np.int64(thread_ident())
     if peek(lock.own, OWNER) == thread:
         lock.own[DEPTH] += 1
     else:

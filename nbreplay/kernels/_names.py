@@ -68,7 +68,7 @@ def put_in_order(
     state: BufferState, values: Any, leaves: Any, spans: np.ndarray, forms: np.ndarray
 ) -> None:
     """If `values` has names, moves the spans and forms of its `leaves` to their fields' places."""
-    step, names = state._pinned.arrays.step, getattr(values, "_fields", None)
+    step, names = state._access.step, getattr(values, "_fields", None)
     if names and not _arrange(step.name_keys, _keys_of(names), describe(leaves), spans, forms):
         _refuse_names("values", step.texts, str(names))
 
@@ -88,5 +88,6 @@ def _check_order(state: Any, out: Any) -> Any:
 @twin(_check_order)
 def check_order(state: BufferState, out: Any) -> None:
     """If `out` has names, they must be those of `make_batch`, in its order."""
-    if (names := getattr(out, "_fields", None)) and gate_of(state).order_key != key_of(*names):
-        _refuse_names("out", state._pinned.arrays.item.texts, str(names))
+    names = getattr(out, "_fields", None)
+    if names and state._access.gate["order_key"][0] != key_of(*names):
+        _refuse_names("out", state._access.item.texts, str(names))

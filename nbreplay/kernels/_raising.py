@@ -96,6 +96,7 @@ class Postponed(Exception):
             _free(note)
             try:
                 refuse(*values)
+                raise AssertionError(f"{refuse.__name__} is a refusal, but did not raise")
             except Exception as error:
                 postpone(error)
         if sys._getframe().f_back is None:

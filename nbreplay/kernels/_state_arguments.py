@@ -8,9 +8,9 @@ from numba.core.errors import TypingError
 
 from nbreplay.kernels._arguments import element_type, is_writable
 from nbreplay.kernels._frozen import check_not_frozen
-from nbreplay.kernels._gate import BufferState, StateType, gate_of
+from nbreplay.kernels._gate import BufferState, StateType, gate_of, is_global
 from nbreplay.kernels._jit import twin
-from nbreplay.kernels._refusals import refuse_type
+from nbreplay.kernels._refusals import refuse_type, refuse_value
 
 _NOT_A_BATCH = "out: expected a tuple of writable, C-contiguous arrays, as make_batch gives"
 _NOT_A_STATE = "state: expected a ReplayBuffer's state, got {}"
@@ -19,7 +19,13 @@ _NOT_A_STATE = "state: expected a ReplayBuffer's state, got {}"
 def _checked_state(state: Any) -> Any:
     if not isinstance(state, StateType):
         raise TypingError(_NOT_A_STATE.format(state))
-    return lambda state: gate_of(state)
+
+    def check(state: Any) -> Any:
+        if is_global(state):
+            refuse_value("state: compiled code cannot keep a global one; pass it as an argument")
+        return gate_of(state)
+
+    return check
 
 
 @twin(_checked_state)
@@ -27,7 +33,7 @@ def checked_state(state: Any) -> Any:
     """Returns its GATE, which can be read without the lock."""
     if type(state) is not BufferState:
         raise TypeError(_NOT_A_STATE.format(type(state).__name__))
-    return gate_of(state)
+    return state._access.gate[0]
 
 
 def _checked_batch(out: Any) -> Any:

@@ -1,5 +1,6 @@
 """What compiled code finds in this process by name. An address would not survive in a cache."""
 
+import ctypes
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ EXPORTED: dict[str, Any] = {}
 def export(name: str, value: Shared) -> Shared:
     """Compiled code gets the address of an array's data, and of any other object itself."""
     EXPORTED[name] = value
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))  # A daemon thread may outlast this module.
     address = value.ctypes.data if isinstance(value, np.ndarray) else id(value)
     binding.add_symbol(f"nbreplay_{name}", address)
     return value

@@ -8,17 +8,19 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
 
-from nbreplay.kernels._jit import JIT_ENABLED, Function, inline, native
+from nbreplay.kernels._jit import JIT_ENABLED, inline, native
 from nbreplay.kernels._memory import borrowed_array, pointer_into
 from nbreplay.kernels._raising import Postponed, postpone
 from nbreplay.kernels._symbols import EXPORTED, call_c, export, exported_pointer
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _INT, _I64 = types.int64, ir.IntType(64)
 _FAILED, _INTERRUPTED = -1, -2
@@ -27,13 +29,14 @@ _FAILED, _INTERRUPTED = -1, -2
 def external(name: str, signature: Any) -> Callable[[Function], Function]:
     """A C function, with a Python body for when the JIT is off."""
     function = types.ExternalFunction(name, signature)
-    return lambda python_body: cast(Function, function) if JIT_ENABLED else python_body
+    return lambda python_body: function if JIT_ENABLED else python_body
 
 
 def _atomic(emit: Callable[..., Any]) -> Any:
     def define(typing: Any, cells: Any, index: Any, value: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return emit(builder, pointer_into(context, builder, cells, *args[:2], _I64(1)), args[2])
+            cell = pointer_into(context, builder, cells, args[0], args[1], _I64(1))
+            return emit(builder, cell, args[2])
 
         return cells.dtype(cells, _INT, cells.dtype), lower
 
@@ -78,7 +81,7 @@ def publish(cells: np.ndarray, index: int, value: int) -> None:
 
 def _peek(typing: Any, cells: Any, index: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        cell = pointer_into(context, builder, cells, *args, _I64(1))
+        cell = pointer_into(context, builder, cells, args[0], args[1], _I64(1))
         return builder.load_atomic(cell, "acquire", 8)
 
     return _INT(cells, _INT), lower

@@ -25,7 +25,7 @@ if hasattr(os, "register_at_fork"):  # The threads that hold them are not in the
 @inline
 def _lock_of(tree: np.ndarray) -> tuple[np.ndarray, int]:
     mixed = np.uint64(tree.ctypes.data) * np.uint64(0x9E3779B97F4A7C15)
-    place = np.int64(mixed >> np.uint64(64 - _LOCK_BITS))
+    place = int(np.int64(mixed >> np.uint64(64 - _LOCK_BITS)))
     return exported_cells("tree_locks", _CELLS), _CELLS_APART * place
 
 

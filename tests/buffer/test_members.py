@@ -108,12 +108,12 @@ def test_stats_and_repr():
     assert "n_step=2" in repr(buffer)
 
 
-def test_a_closed_buffer_refuses_and_its_batches_and_state_live_on():
+def test_a_closed_buffer_refuses_and_its_batches_live_on():
     with with_priorities([0, 1]) as buffer:
-        batch, state = buffer.sample(2), buffer.state
+        batch = buffer.sample(2)
     for call in (lambda: buffer.add(x=1), lambda: buffer.sample(1), buffer.ids, buffer.clear):
         with pytest.raises(ValueError, match="closed"):
             call()
     buffer.close()
     assert batch["x"].tolist() == [1, 1]
-    assert kernels.size(state) == buffer.stats()["inserts"] == 2
+    assert buffer.stats()["inserts"] == 2

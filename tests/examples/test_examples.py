@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from nbreplay.examples import apex, atari, bitflip, cartpole, cliffwalk
+from nbreplay.examples import apex, atari, bitflip, cartpole, cliffwalk, threads
 from nbreplay.examples._network import QNetwork
 
 pytestmark = pytest.mark.compiled
@@ -77,6 +77,15 @@ def test_the_seed_fixes_the_cliffwalk(capsys):
     assert printed[0] == printed[1] != printed[2]
 
 
+def test_compiled_actors_beside_a_learner_and_saves(capsys):
+    assert threads.main(["--side", "8"]) == 0
+    printed = capsys.readouterr().out
+    held, wrong = numbers_after("The last checkpoint holds", printed)
+    assert 10_000 < held <= numbers_after("Solved after", printed)[0]
+    assert wrong == 0
+    assert threads.main(["--updates", "1"]) == 1
+
+
 def test_bit_flipping_is_learned_only_with_hindsight(capsys):
     assert bitflip.main(["--bits", "15", "--steps", "3000", "--seed", "0"]) == 0
     printed = capsys.readouterr().out
@@ -97,6 +106,7 @@ def test_bitflip_exits_with_1_unsolved(capsys):
         (atari, "atari"),
         (bitflip, "examples"),
         (cliffwalk, "examples"),
+        (threads, "examples"),
     ],
 )
 def test_only_help_works_without_the_extra(example, extra, capsys, monkeypatch):

@@ -62,17 +62,26 @@ from nbreplay import kernels
 def room(state, out):
     return len(out.id) - kernels.size(state)
 
+@numba.njit
+def helper(rng):
+    return kernels.random(rng)
+
+@numba.njit(cache=True)
+def draw(rng):
+    return helper(rng)
+
 buffer = nr.ReplayBuffer(4, {"x": nr.Field()})
-print(room(buffer.state, kernels.make_batch(buffer, 3)), len(room.stats.cache_hits))
+results = room(buffer.state, kernels.make_batch(buffer, 3)), draw(kernels.make_rng(0)) < 0.5
+print(*results, len(room.stats.cache_hits), len(draw.stats.cache_hits))
 """
 
 
 def test_a_users_cached_function_is_reused_until_the_kernels_change(folder):
     (folder / "learner.py").write_text(LEARNER)
-    assert [run(folder, "import learner") for _ in range(2)] == ["3 0", "3 1"]
-    with (folder / "nbreplay/kernels/_items.py").open("a") as source:
-        source.write("# A new release.\n")
-    assert run(folder, "import learner") == "3 0"
+    assert [run(folder, "import learner") for _ in range(2)] == ["3 False 0 0", "3 False 1 1"]
+    source = folder / "nbreplay/kernels/_rng.py"
+    source.write_text(source.read_text().replace("2.0**-53", "2.0**-54"))
+    assert run(folder, "import learner") == "3 True 0 0"
 
 
 def test_a_warm_start_runs_and_refuses_without_the_compiler():

@@ -1,14 +1,11 @@
 """Kernels that really run at the same time."""
 
-import contextlib
-from concurrent.futures import ThreadPoolExecutor
-
 import numba
 import numpy as np
 import pytest
 
-import nbreplay as nr
 from nbreplay import kernels
+from nbreplay.kernels._tree import LEAVES
 
 pytestmark = pytest.mark.compiled
 
@@ -32,35 +29,38 @@ def test_prange_gives_what_a_plain_loop_gives():
     )
 
 
-@numba.njit(nogil=True)
-def act(state, steps):
-    for t in range(steps):
-        kernels.add(state, 1, (t, 0, 0.0, t + 1, t % 50 == 49, False), t % 7)
+@numba.njit(parallel=True)
+def share(tree, rng, masses, numbers, drawn):
+    for i in numba.prange(len(masses)):
+        numbers[i] = kernels.random(rng)
+        kernels.tree_update(tree, i % 64, masses[i])
+        kernels.tree_sample(tree, rng, drawn[i])
 
 
-PRIORITIZED = nr.Prioritized(normalize="buffer", zero_on_sample=True)
-RACES = {
-    "transitions": (nr.Transitions(3, frame_stack=2, length=2), PRIORITIZED),
-    "sequences": (
-        nr.Sequences(5, episode_end="terminated"),
-        nr.Mixture([(nr.Uniform(), 1), (PRIORITIZED, 1), (nr.Recency(), 1)]),
-    ),
-    "ordered": (nr.Steps(), nr.Mixture([(nr.Fifo(), 1), (nr.Epochs(), 1)])),
-}
+def shared_by_threads(masses):
+    tree, rng = kernels.make_tree(100), kernels.make_rng(0)
+    kernels.tree_update(tree, 99, 1)
+    numbers, drawn = np.zeros(len(masses)), np.zeros((len(masses), 1), np.int64)
+    share(tree, rng, masses, numbers, drawn)
+    return tree, rng, numbers, drawn
 
 
-@pytest.mark.bounds_checked
-@pytest.mark.parametrize(("view", "selector"), RACES.values(), ids=RACES)
-def test_writers_that_race_without_a_lock_stay_in_bounds(view, selector):
-    """The items may be torn. A stray index raises `IndexError`."""
-    fields = dict.fromkeys(("obs", "action", "reward", "next_obs"), nr.Field())
-    fields |= dict.fromkeys(("terminated", "truncated"), nr.Field((), bool))
-    buffer = nr.ReplayBuffer(100_000, fields, view=view, selector=selector, streams=2)
-    act(buffer.state, 60_000)
-    buffer.update_priorities(buffer.sample(32)["id"], np.ones(32))
-    with ThreadPoolExecutor(2) as threads:
-        actors = [threads.submit(act, buffer.state, 400_000) for _ in range(2)]
-        while not all(actor.done() for actor in actors):
-            with contextlib.suppress(KeyError, nr.EmptyBufferError):
-                buffer.update_priorities(buffer.sample(32)["id"], np.ones(32))
-    assert [actor.exception() for actor in actors] == [None, None]
+def test_threads_share_a_generator_and_a_tree():
+    count = 200_000
+    tree, rng, numbers, drawn = shared_by_threads(np.arange(count) % 2 * np.arange(1.0, count + 1))
+    assert len(set(numbers)) == count
+    assert (drawn % 2 == 1).all()  # The others never have mass.
+    rebuilt, alone = kernels.make_tree(100), kernels.make_rng(0)
+    kernels.tree_build(rebuilt, tree[LEAVES : LEAVES + 100])
+    assert tree.tolist() == rebuilt.tolist()
+    kernels.tree_sample(tree, alone, np.zeros(2 * count, np.int64))
+    assert rng == alone
+
+
+@pytest.mark.parametrize("bad", [[0], [-1], [0, -1]])
+def test_a_refusal_in_any_thread_is_raised(bad):
+    masses = np.ones(64)
+    masses[bad] = -1
+    with pytest.raises((ValueError, SystemError)) as caught:  # Numba's, in the calling thread.
+        shared_by_threads(masses)
+    assert str(caught.value.__cause__ or caught.value).startswith("masses: expected numbers from 0")

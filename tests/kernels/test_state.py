@@ -1,5 +1,6 @@
 """A buffer's `state`, from Python and inside `@njit` functions."""
 
+import collections
 import gc
 import math
 import pickle
@@ -147,6 +148,17 @@ def test_a_bad_update(call, ids, priorities, error, message):
         call(update_priorities, buffer.state, np.array(ids), np.array(priorities))
 
 
+def test_named_tuples_go_by_their_names(call):
+    buffer = make_buffer()
+    call(add, buffer.state, 0, collections.namedtuple("Step", "n x")(9, X), 1.0)
+    assert (column(buffer, "x")[-1], column(buffer, "n")[-1]) == ([1, 1], 9)
+    with refused(buffer, ValueError, r"values: expected the names \('x', 'n'\), got \('x', 'm'\)"):
+        call(add, buffer.state, 0, collections.namedtuple("Step", "x m")(X, 9), 1.0)
+    out = collections.namedtuple("Batch", "y n id weight")(*kernels.make_batch(buffer, 2))
+    with refused(buffer, ValueError, r"out: expected the names \('x', 'n', 'id', 'weight'\)"):
+        call(sample, buffer.state, out, 1.0)
+
+
 def test_a_bad_sample_or_get(call):
     buffer = make_buffer()
     state, out = buffer.state, kernels.make_batch(buffer, 2)
@@ -196,7 +208,7 @@ def test_arrays_frozen_as_attributes_are_refused():
     config.rng, config.tree, config.out = kernels.make_rng(0), kernels.make_tree(9), np.ones((1, 2))
     config.state, first = make_buffer().state, np.ones(1, bool)
     calls = {
-        "rng": numba.njit(lambda: kernels.random(config.rng)),
+        "rng": numba.njit(nogil=True)(lambda: kernels.random(config.rng)),
         "tree": numba.njit(lambda: kernels.tree_update(config.tree, [0], [1.0])),
         "out": numba.njit(lambda: kernels.gather_frames(np.ones(1), first, [0], config.out)),
         "state": numba.njit(nogil=True)(lambda: kernels.end_episode(config.state, 0)),

@@ -175,3 +175,18 @@ def test_nopython_code_gets_what_python_gets():
     total, _, found = result = use(masses)
     assert (total, found[:2]) == (12, [1, 9])
     assert numba.njit(use)(masses) == result
+
+
+def test_the_layout_is_what_cached_functions_of_the_first_release_read():
+    """Nothing makes those compile again. A new layout needs a new length, which they refuse."""
+    tree = kernels.make_tree(9)
+    kernels.tree_build(tree, range(1, 10))
+    assert tree.tolist() == [9, *[0] * 7, *range(1, 10), *[0] * 7, 36, 9, *[0] * 6]
+    assert kernels.make_rng(1).tolist() == [0x5692161D100B05E5]
+
+
+def test_a_tree_that_does_not_fit_in_memory(monkeypatch):
+    monkeypatch.setattr("nbreplay._storage.memory.available_memory", lambda: 10**7)
+    for make in (kernels.make_tree, numba.njit(lambda leaves: kernels.make_tree(leaves))):
+        with pytest.raises(MemoryError, match=r"a tree of capacity 10,000,000 needs 91\.4 MB"):
+            make(10**7)

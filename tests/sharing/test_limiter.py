@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 import nbreplay as nr
 from helpers import refused, transition
-from nbreplay import kernels
 from nbreplay._buffer import waiting
 
 PATIENCE = 120
@@ -163,14 +162,6 @@ def test_prefetching_keeps_the_ratio(storage, threads):
                 next(batches)
             adder.result(PATIENCE)
         assert 400 <= buffer.stats()["samples"] <= 400 + 8 + 8
-
-
-def test_nopython_calls_pass_and_are_counted():
-    buffer = limited(1, 0, 1)
-    for _ in range(4):
-        kernels.add(buffer.state, 0, (0.0,))
-    with pytest.raises(TimeoutError, match="4 steps added"):
-        buffer.add(x=0, timeout=0.01)
 
 
 def test_it_is_saved_and_from_steps_does_not_wait(tmp_path):

@@ -58,9 +58,12 @@ def test_it_gives_what_memory_gives(name, tmp_path):
     assert_alike(nr.ReplayBuffer.load(tmp_path), expected)
 
 
-def test_copies_and_pickles_are_not_shared():
+def test_copies_are_not_shared_and_a_plain_pickle_is_refused():
     buffer = nr.ReplayBuffer.from_steps({"x": [1, 2]}, storage=nr.Shared())
-    for twin in (copy.deepcopy(buffer), pickle.loads(pickle.dumps(buffer))):
+    for shared_thing in (buffer, buffer.state):
+        with pytest.raises(TypeError, match=r"private copy.* pickle copy\.copy\(buffer\)"):
+            pickle.dumps(shared_thing)
+    for twin in (copy.deepcopy(buffer), pickle.loads(pickle.dumps(copy.copy(buffer)))):
         twin.add(x=3)
         assert (column(twin, "x"), column(buffer, "x")) == ([2, 3], [1, 2])
         assert "storage=Memory()" in repr(twin)

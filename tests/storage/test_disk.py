@@ -10,7 +10,6 @@ import pytest
 
 import nbreplay as nr
 from helpers import assert_alike, column, contents, run_script
-from nbreplay import kernels
 from nbreplay._buffer import readahead
 from stored_buffers import DESIGNS, build, go_on, view_of
 
@@ -56,13 +55,11 @@ def test_a_folder_serves_one_open_buffer(tmp_path):
     with pytest.raises(FileExistsError, match="an open buffer is using"):
         nr.ReplayBuffer(5, storage=nr.Disk(tmp_path))
     assert column(first, "x") == [1, 2]
-    state, out = first.state, kernels.make_batch(first, 1)
     first.close()
     assert contents(tmp_path) == LOCK_ONLY
     second = on_disk(tmp_path, [7])
     first.close()
-    kernels.get(state, np.array([1]), out)
-    assert (out.x[0], column(second, "x")) == (2, [7])
+    assert column(second, "x") == [7]
     del second
     assert contents(tmp_path) == LOCK_ONLY
 

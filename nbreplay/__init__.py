@@ -4,7 +4,7 @@ from nbreplay import kernels
 from nbreplay._buffer.limiter import SamplesPerInsert
 from nbreplay._buffer.replay_buffer import ReplayBuffer
 from nbreplay._cuda.storage import Cuda
-from nbreplay._errors import CheckpointError, EmptyBufferError
+from nbreplay._errors import CheckpointError, EmptyBufferError, FullBufferError
 from nbreplay._schema.field import Field
 from nbreplay._selectors.epochs import Epochs
 from nbreplay._selectors.mixture import Mixture
@@ -33,6 +33,7 @@ __all__ = [
     "Epochs",
     "Field",
     "Fifo",
+    "FullBufferError",
     "Hindsight",
     "Memory",
     "Mixture",

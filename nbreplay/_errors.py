@@ -6,6 +6,14 @@ class EmptyBufferError(ValueError):
 
     __module__ = "nbreplay"
 
+    _is_deserted = False  # Whether all who added have ended, for `prefetch`, which waits in slices.
+
+
+class FullBufferError(ValueError):
+    """Storing these steps would overwrite some that must be kept. None of them was stored."""
+
+    __module__ = "nbreplay"
+
 
 class CheckpointError(ValueError):
     """A checkpoint is damaged, or of a newer format. The message names the file."""

@@ -1,10 +1,10 @@
 """Makes the same random calls on a buffer and on the naive model, and compares them."""
 
+import contextlib
 import copy
 import dataclasses
 import pickle
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ import pytest
 import nbreplay as nr
 from helpers import assert_same, refused
 from naive import NaiveBuffer, stacked
+from naive_refusals import refusal
 from naive_selectors import NaiveSelector
 from nbreplay import kernels
 from random_designs import Environment
@@ -24,7 +25,7 @@ UNREACHED = 9  # No frame holds it.
 class Pair:
     """Each public method makes one random call on both buffers."""
 
-    storage = nr.Memory()
+    storage, has_resumed = nr.Memory(), False
 
     def __init__(self, seed, view, selector, streams, spare_rows, frame, compress=()):
         self.rng = rng = np.random.default_rng(seed)
@@ -40,6 +41,8 @@ class Pair:
         self.environments = [copy.copy(template) for _ in range(self.count)]
         self.selector = NaiveSelector(selector)
         self.model = NaiveBuffer(capacity, plain, self.count, self.selector.initial)
+        if nr.Fifo in self.selector.kinds:
+            self.model.counts["dropped_items"] = 0
         self.buffer = nr.ReplayBuffer(
             capacity,
             self._given(fields),
@@ -78,33 +81,51 @@ class Pair:
         ways += [(some, some, True), (mask, sorted(some), True)]
         return ways[self.rng.integers(len(ways))]
 
+    def _expecting(self, streams, steps, priorities):
+        """Makes the call on the model, and gives the context in which the buffer is to make it."""
+        places = list(np.ndindex(len(steps), len(streams)))
+        numbered = [(streams[j], steps[t][j]) for t, j in places]
+        if error := refusal(self.model, self.selector, self.view, self.has_axis, numbered):
+            return self._refused(*error)
+        for place, (number, step) in zip(places, numbered, strict=True):
+            queued = self.selector.queued(self.model)
+            self.model.add(number, step, None if priorities is None else priorities[place])
+            if queued:
+                self.model.counts["dropped_items"] += len(queued - set(self.model.items()))
+        return contextlib.nullcontext()
+
+    def _refused(self, error, match):
+        return refused(self.buffer, error, match)
+
     def _store(self, times):
         argument, streams, has_axis = self._streams()
         steps = [[self.environments[i].step() for i in streams] for _ in range(times)]
         priorities = self._priorities((times, len(streams))) if self.rng.random() < 0.5 else None
-        for t, j in np.ndindex(times, len(streams)):
-            priority = None if priorities is None else priorities[t, j]
-            self.model.add(streams[j], steps[t][j], priority)
+        outcome = self._expecting(streams, steps, priorities)
         values = [stacked(step) if has_axis else step[0] for step in steps]
         if priorities is not None and not has_axis:
             priorities = priorities[:, 0]
-        return values, argument, priorities
+        return values, argument, priorities, outcome
 
     def add(self):
-        (step,), stream, priorities = self._store(1)
+        (step,), stream, priorities, outcome = self._store(1)
         priority = None if priorities is None else priorities[0]
-        self.buffer.add(self._given(step), stream=stream, priority=priority)
+        with outcome:
+            self.buffer.add(self._given(step), stream=stream, priority=priority)
 
     def extend(self):
-        steps, stream, priorities = self._store(self.rng.integers(1, self.model.rows + 4))
-        self.buffer.extend(self._given(stacked(steps)), stream=stream, priority=priorities)
+        most = self.model.rows + 2 if self.rng.random() < 0.5 else self.model.rows // 2 + 2
+        steps, stream, priorities, outcome = self._store(self.rng.integers(1, most))
+        with outcome:
+            self.buffer.extend(self._given(stacked(steps)), stream=stream, priority=priorities)
 
     def add_by_kernel(self):
         stream = self.rng.integers(self.count)
         step = self.environments[stream].step()
-        priority = self._priorities(()) if self.rng.random() < 0.5 else None
-        self.model.add(stream, step, priority)
-        kernels.add(self.buffer.state, stream, tuple(step.values()), priority)
+        priorities = self._priorities((1, 1)) if self.rng.random() < 0.5 else None
+        priority = None if priorities is None else priorities[0, 0]
+        with self._expecting([stream], [[step]], priorities):
+            kernels.add(self.buffer.state, stream, tuple(step.values()), priority)
 
     def extend_with_a_bad_last_priority(self):
         step = self.environments[0].step()
@@ -178,22 +199,30 @@ class Pair:
 
     def clear(self):
         self.model.clear()
+        self.selector.has_drawn = False
         self.buffer.clear()
 
     def go_on_with_a_copy(self):
-        self.buffer = copy.deepcopy(self.buffer)
+        with self.buffer as original:
+            self.buffer = copy.deepcopy(original)
 
-    def save_and_load(self):
+    def resume(self):
+        self.model.expect_resets()
+        self.has_resumed = True
+        self.save_and_load(continued=False)
+
+    def save_and_load(self, continued=True):
         """Always to the same place, so that later saves build on earlier ones."""
         self.buffer.save(self.folder / "checkpoint")
         self.buffer.close()
         storage = nr.Disk(self.folder / "disk") if len(self.drawn) % 3 else nr.Memory()
         self.buffer = nr.ReplayBuffer.load(
-            self.folder / "checkpoint", storage=storage, view=self.view
+            self.folder / "checkpoint", storage=storage, view=self.view, continued=continued
         )
 
     def pickle_and_unpickle(self):
-        self.buffer = pickle.loads(pickle.dumps(self.buffer))
+        with self.buffer as original:
+            self.buffer = pickle.loads(pickle.dumps(original))
 
     def _compare(self, batch, ids, sampled=False, **overrides):
         self._assert_alike(batch, self.model.get(ids, **overrides))
@@ -209,7 +238,9 @@ class Pair:
     def check(self):
         ids, issued = list(self.model.items()), self.model.issued_ids()
         assert self.buffer.ids().tolist() == ids
-        assert len(self.buffer) == len(ids) <= self.count * self.view._most_items(self.model.rows)
+        assert len(self.buffer) == len(ids)
+        if getattr(self.view, "period", 1) == 1 or not self.has_resumed:  # That restarts a period.
+            assert len(ids) <= self.count * self.view._most_items(self.model.rows)
         assert self.buffer.stats() == {**self.model.counts, "bytes": self.buffer.nbytes}
         if (chances := self.selector.probabilities(self.model)) is not None:
             expected = [chances.get(item, 0.0) for item in issued]
@@ -220,9 +251,8 @@ class Pair:
     def run(self, stops=True):
         """Returns all that was drawn. Without `stops`, one buffer lives through the same calls."""
         shares = np.array(list(SHARES.values()))
-        with warnings.catch_warnings(), tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder:
             self.folder = Path(folder)
-            warnings.filterwarnings("ignore", "these steps need|most steps|an episode starts")
             for call in self.rng.choice(list(SHARES), CALLS, p=shares / shares.sum()):
                 if stops or call not in STOPS:
                     getattr(self, call)()
@@ -283,7 +313,7 @@ class HindsightPair(MethodsPair):
                 expected[key]["desired_goal"][i] = goals[i]
             arguments = expected["next_obs"]["achieved_goal"], goals, expected
             expected["reward"][i] = view.compute_reward(*arguments)[i]
-            if view.compute_terminated:
+            if callable(view.compute_terminated):
                 ended = expected["terminated"][i] = view.compute_terminated(*arguments)[i]
                 expected["discount"][i] = 0 if ended else overrides.get("gamma", view.gamma)
         self._assert_alike(batch, expected)
@@ -308,5 +338,6 @@ SHARES = dict(
     get_a_dead_id=1,
     reset_max_priority=1,
     **STOPS,
+    resume=0.7,
     clear=0.3,
 )

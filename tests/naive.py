@@ -32,7 +32,21 @@ class Episode:
 class Stream:
     written: int = 0
     episodes: list = dataclasses.field(default_factory=list)
-    final_obs: bytes | None = None  # Set while a filler step may follow.
+    flagged: dict | None = None  # The last step, while a filler step may follow it.
+    is_interrupted: bool = False
+
+
+@dataclasses.dataclass
+class Seen:
+    """A transition as it came."""
+
+    stream: int
+    step: dict
+    after: dict | None  # The step before, if that had a flag.
+    is_in_place: bool  # It starts at that one's next_obs.
+    is_filler: bool
+    breaks: bool = False
+    starts: bool = False
 
 
 @dataclasses.dataclass
@@ -49,6 +63,7 @@ class NaiveBuffer:
         self.view, self.initial, self.rows = view, initial, capacity // streams
         self.streams = [Stream() for _ in range(streams)]
         self.max_priority, self.clock = 1.0, itertools.count()
+        self.history = []
         self.counts = dict(inserts=0, samples=0, dropped_updates=0, episodes=0, breaks=0)
         self.by_row = isinstance(view, nr.Sequences)
         self.length = getattr(view, "length", None)
@@ -61,8 +76,11 @@ class NaiveBuffer:
             if row is None:
                 return
         else:
-            if not self._is_open(stream):
+            if stream.is_interrupted:
+                self.end_episode(number)
+            if stream.is_interrupted or not self.is_open(stream):
                 stream.episodes.append(Episode(stream.written))
+            stream.is_interrupted = False
             row, flags = stream.written, getattr(self.view, "episode_end", None) or ()
             stream.written += 1
         if priority is None:
@@ -76,22 +94,26 @@ class NaiveBuffer:
 
     def _place_transition(self, number, step):
         stream, obs = self.streams[number], step["obs"].tobytes()
-        final_obs, stream.final_obs = stream.final_obs, None
-        if self.view.autoreset == "next_step" and obs == final_obs:
+        after, stream.flagged = stream.flagged, None
+        is_in_place = after is not None and obs == after["next_obs"].tobytes()
+        is_filler = is_in_place and self.view.autoreset == "next_step"
+        self.history.append(seen := Seen(number, step, after, is_in_place, is_filler))
+        if is_filler:
             return None
-        if self._is_open(stream):
+        if self.is_open(stream):
             last = stream.episodes[-1].records[-1].step
             if obs != last["next_obs"].tobytes():
-                self.end_episode(number)
+                self._close(stream)
                 self.counts["breaks"] += 1
+                seen.breaks = True
         whole = self.view.frame_stack if self.view.stacked else 1
-        if not self._is_open(stream):
+        if not self.is_open(stream):
             stream.episodes.append(Episode(stream.written))
-            stream.written += whole
+            stream.written, seen.starts = stream.written + whole, True
         row = stream.written - 1
         stream.written += 1 if self.is_shifted(step) else whole
         if step["terminated"] or step["truncated"]:
-            stream.final_obs = step["next_obs"].tobytes()
+            stream.flagged = step
         return row
 
     def is_shifted(self, step):
@@ -103,7 +125,7 @@ class NaiveBuffer:
         )
         return all(map(np.array_equal, obs[1:], next_obs[:-1]))
 
-    def _is_open(self, stream):
+    def is_open(self, stream):
         return bool(stream.episodes) and stream.episodes[-1].ended_at is None
 
     def _close(self, stream):
@@ -112,26 +134,35 @@ class NaiveBuffer:
 
     def end_episode(self, number):
         stream = self.streams[number]
-        if self.has_episodes and self._is_open(stream):
+        stream.flagged = None
+        if self.has_episodes and self.is_open(stream):
             self._close(stream)
             if isinstance(self.view, nr.Transitions):
                 stream.episodes[-1].records[-1].step["truncated"] = np.True_
+
+    def expect_resets(self):
+        for stream in self.streams:
+            stream.flagged, stream.is_interrupted = None, self.by_row
 
     def clear(self):
         for stream in self.streams:
             stream.episodes = []
 
+    def holds(self, stream, episode, record):
+        """Whether no row has been overwritten that an item from this step on needs."""
+        frames = getattr(self.view, "frame_stack", 1)
+        return max(episode.first_row, record.row - frames + 1) >= stream.written - self.rows
+
     def items(self):
         """The live items, by id."""
-        n_step, frames, min_length, period = (
-            getattr(self.view, name, 1)
-            for name in ("n_step", "frame_stack", "min_length", "period")
+        n_step, min_length, period = (
+            getattr(self.view, name, 1) for name in ("n_step", "min_length", "period")
         )
         length, found = self.length or 1, {}
         for number, stream in enumerate(self.streams):
             for episode in stream.episodes:
                 for t, record in list(enumerate(episode.records))[::period]:
-                    if max(episode.first_row, record.row - frames + 1) < stream.written - self.rows:
+                    if not self.holds(stream, episode, record):
                         continue
                     window = episode.records[t : t + length + n_step - 1]
                     if len(window) == length + n_step - 1:
@@ -175,6 +206,7 @@ class NaiveBuffer:
             "obs": self._stack(steps, t, "obs"),
             "reward": sum(gamma**i * step["reward"].astype(float) for i, step in enumerate(window)),
             "next_obs": self._stack(steps, t + len(window) - 1, "next_obs"),
+            "next_note": window[-1]["next_note"],
             "terminated": window[-1]["terminated"],
             "truncated": window[-1]["truncated"],
             "discount": 0.0 if window[-1]["terminated"] else gamma ** len(window),

@@ -57,7 +57,7 @@ class NaiveSelector:
         self.is_ordered = bool({nr.Fifo, nr.Newest, nr.Epochs} & set(self.kinds))
         self.prioritized = next((p for p, _ in self.parts if isinstance(p, nr.Prioritized)), None)
         self.initial = getattr(self.prioritized, "initial", "max")
-        self.dequeued, self.epoch = set(), set()
+        self.dequeued, self.epoch, self.has_drawn = set(), set(), False
 
     def probabilities(self, model):
         if self.is_ordered:
@@ -73,6 +73,17 @@ class NaiveSelector:
         if self.kinds[0] is nr.Fifo:
             return [item for item in oldest_first if item not in self.dequeued]
         return oldest_first[::-1] if self.kinds[0] is nr.Newest else []
+
+    def queued(self, model):
+        return set(model.items()) - self.dequeued if nr.Fifo in self.kinds else set()
+
+    def protected(self, model):
+        """The items that may not be overwritten, or None if any may."""
+        if getattr(self.selector, "overwrite", True):
+            return None
+        if self.kinds == [nr.Fifo]:
+            return self.queued(model)
+        return None if self.has_drawn else set(model.items())
 
     def can_draw(self, model, batches, batch_size):
         if self.kinds == [nr.Fifo]:
@@ -107,6 +118,7 @@ class NaiveSelector:
 
     def note_drawn(self, model, ids):
         model.counts["samples"] += len(ids)
+        self.has_drawn = True
         if getattr(self.prioritized, "zero_on_sample", False):
             items = model.items()
             for item in ids:

@@ -39,9 +39,9 @@ SELECTORS = {
     "uniform": st.just(nr.Uniform()),
     "prioritized": prioritized,
     "recency": recency,
-    "fifo": st.just(nr.Fifo()),
+    "fifo": st.builds(nr.Fifo, st.booleans()),
     "newest": st.just(nr.Newest()),
-    "epochs": st.just(nr.Epochs()),
+    "epochs": st.builds(nr.Epochs, st.booleans()),
     "mixture": mixtures(),
     "ordered mixture": st.sampled_from([nr.Fifo(), nr.Newest()]).map(
         lambda first: nr.Mixture([(first, 1), (nr.Epochs(), LAST_RESORT)])
@@ -49,7 +49,7 @@ SELECTORS = {
 }
 
 gammas = st.sampled_from([0.5, 0.99, 1.0, 0.0])
-autoresets = st.sampled_from([None, "next_step", "same_step"])
+autoresets = st.sampled_from([None, "next_step", "same_step", "disabled"])
 
 
 def min_lengths(window):
@@ -101,7 +101,7 @@ VIEWS = {
         st.just(goal_distance),
         strategy=st.sampled_from(["future", "final", "episode"]),
         ratio=st.sampled_from([0.8, 1.0, 0.0]),
-        compute_terminated=st.sampled_from([goal_reached, None]),
+        compute_terminated=st.sampled_from([goal_reached, "stored", "stored", None]),
         gamma=gammas,
         autoreset=autoresets,
     ),
@@ -158,6 +158,7 @@ class Environment:
             "terminated": terminated,
             "truncated": truncated,
             "note": np.float64(rng.random()),
+            "next_note": np.float64(rng.random()),
         }
 
 

@@ -73,7 +73,13 @@ DESIGNS = {
     "hindsight": (
         lambda t: _transition(t, _goals),
         dict(
-            view=nr.Hindsight(goal_reward, strategy="final", ratio=1, autoreset="disabled"),
+            view=nr.Hindsight(
+                goal_reward,
+                strategy="final",
+                ratio=1,
+                compute_terminated="stored",
+                autoreset="disabled",
+            ),
             selector=nr.Mixture(ORDERED),
         ),
     ),

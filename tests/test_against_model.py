@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import warnings
 
 import numba
 import numpy as np
@@ -72,9 +71,8 @@ def test_compression_changes_nothing(views, data, frame):
 def test_draws_follow_the_probabilities(views, selectors, data):
     kind, arguments = data.draw(pairs(views, selectors))
     (pair := kind(*arguments[:-1], frame=((), "i8"))).run()
-    with warnings.catch_warnings(action="ignore"):
-        while not len(pair.buffer):
-            pair.add()
+    while not len(pair.buffer):
+        pair.add()
     ids = pair.buffer.ids()
     chances = pair.buffer.probabilities(ids)
     assert chances.sum() == pytest.approx(1)

@@ -21,8 +21,10 @@ from nbreplay._checkpoint.manifest import member, whole
 from nbreplay._checkpoint.progress import Meter, Progress, meter_for
 from nbreplay._checkpoint.reader import Reader
 from nbreplay._checkpoint.tables import Table, blocks_of
+from nbreplay._checkpoint.upgrades import upgraded
 from nbreplay._checkpoint.workers import Scratch
 from nbreplay._checkpoint.writer import Writer
+from nbreplay._schema import options
 from nbreplay._schema.nesting import Schema, declared_fields
 from nbreplay._storage.base import Storage
 from nbreplay._storage.folders import checked_path
@@ -78,8 +80,8 @@ def _contents(design: Design, engine: Engine | None) -> Iterator[tuple[dict[str,
 
 
 def saved_design(reader: Reader, storage: Storage) -> tuple[Design, Schema | None]:
-    said = reader.manifest
     with believing(reader.files):
+        said = reader.manifest = upgraded(reader.manifest)
         count = reader.section_bytes(_WEIGHTS) // 8
     check_memory(count * _BYTES_FOR_A_WEIGHT, "the checkpoint's table of Recency weights", "")
     reader.fill({_WEIGHTS: Table.whole(weights := np.zeros(count))})
@@ -116,20 +118,27 @@ def checked_view(saved: View, given: View | None) -> View:
     expected = descriptions.view_to_json(saved)
     if given is None:
         if descriptions.callables_of(saved):
-            options = {key: value for key, value in expected.items() if key != "kind"}
+            saved_with = {key: value for key, value in expected.items() if key != "kind"}
             raise ValueError(
                 "view: a checkpoint holds no callables, so pass its Hindsight view again as "
-                f"load(path, view=...). It was saved with {options}"
+                f"load(path, view=...). It was saved with {saved_with}"
             )
         return saved
     for key, value in descriptions.view_to_json(given).items():
-        if expected[key] != value:
+        # Only a function is missed. Without one, the stored rows are the same whatever is given.
+        is_free = key == "compute_terminated" and expected[key] is not True
+        if expected[key] != value and not is_free:
             raise ValueError(f"view: expected {key}={expected[key]!r}, as saved, got {value!r}")
     return given
 
 
 def _read(
-    start: Start, files: Files, storage: Storage, meter: Meter, view_for: Callable[[View], View]
+    start: Start,
+    files: Files,
+    storage: Storage,
+    meter: Meter,
+    view_for: Callable[[View], View],
+    continued: bool,
 ) -> None:
     reader = Reader(files, meter)
     design, schema = saved_design(reader, storage)
@@ -143,6 +152,8 @@ def _read(
                 engine.core.counters[name] = whole(member(reader.manifest, "counters", dict), name)
         Sections(design, engine).fill(reader.fill, lambda: believing(files))
         reader.finish()
+        if not continued:
+            design.view._expect_resets(engine.core.view_state)
 
     if schema is None:
         reader.finish()
@@ -158,14 +169,22 @@ def save(design: Design, engine: Engine | None, path: Any, progress: Progress) -
         folder.save(said, tables, meter)
 
 
-def load(start: Start, path: Any, storage: Storage, view: View | None, progress: Progress) -> None:
+def load(
+    start: Start,
+    path: Any,
+    storage: Storage,
+    view: View | None,
+    progress: Progress,
+    continued: bool,
+) -> None:
+    continued = options.flag("continued", continued)
     folder = BufferFolder(checked_path(path))
     check_part("storage", storage, Storage, "Memory")
     if view is not None:
         check_part("view", view, View, "Hindsight")
     with folder.loading(), meter_for(progress, "loading") as meter:
         folder.check_finished()
-        _read(start, folder, storage, meter, lambda saved: checked_view(saved, view))
+        _read(start, folder, storage, meter, lambda saved: checked_view(saved, view), continued)
 
 
 def pickled(design: Design, engine: Engine | None) -> dict[str, Any]:
@@ -181,9 +200,10 @@ def pickled(design: Design, engine: Engine | None) -> dict[str, Any]:
 
 def unpickle(start: Start, state: dict[str, Any]) -> None:
     def view_for(saved: Any) -> View:
-        return dataclasses.replace(saved, **state["callables"])
+        given = {name: own for name, own in state["callables"].items() if own is not None}
+        return dataclasses.replace(saved, **given)
 
-    _read(start, FilesInMemory(state["files"]), Memory(), Meter(), view_for)
+    _read(start, FilesInMemory(state["files"]), Memory(), Meter(), view_for, continued=True)
 
 
 def copy(design: Design, engine: Engine | None, start: Start) -> None:

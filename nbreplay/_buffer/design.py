@@ -180,6 +180,20 @@ class Design:
                 raise ValueError(f"{name}: {fault}. Expected some of {allowed}")
         return Schema({name: schema.fields[name] for name in names})
 
+    def truncation(self, schema: Schema) -> tuple[int, int, int] | None:
+        """What `flag_newest_row` takes, if rows hold `truncated` as one number."""
+        stored = zip(schema.leaves, self.view._stored(schema), strict=True)
+        flags = {
+            leaf.path: (number, leaf.field)
+            for number, (leaf, how) in enumerate(stored)
+            if 0 < how.width == leaf.field.dtype.itemsize <= 8
+        }
+        if ("truncated",) not in flags:
+            return None
+        leaf, field = flags["truncated",]
+        true = int.from_bytes(np.ones((), field.dtype).tobytes(), "little", signed=True)
+        return leaf, true, flags.get(("terminated",), (leaf,))[0]
+
     def check_room(self, arena: Arena) -> None:
         """For the part that any fields would need."""
         self._checked_plan(None, arena)

@@ -23,9 +23,9 @@ from nbreplay._views.base import Reviser
 from nbreplay.kernels._compressed_ring import CompressedRing
 from nbreplay.kernels._engine import suffices
 from nbreplay.kernels._forms import Forms, State, forms_of
-from nbreplay.kernels._lookup import NOT_FOUND
 from nbreplay.kernels._pinned import Pinned, arrays_in
 from nbreplay.kernels._ring import Ring
+from nbreplay.kernels._view import EVIDENCE
 
 _STAGED_BYTES = 128 << 10  # A larger step is read where it lies.
 _NOGIL_BYTES = 4 << 20  # A smaller batch is built sooner than the GIL may come back.
@@ -120,8 +120,7 @@ class Engine:
     def size(self) -> int:
         return self._counts[-1]
 
-    def add(self, values: Any, stream: Any, priority: Any) -> int:
-        """Returns the notices that the user should be warned of, as `store` does."""
+    def add(self, values: Any, stream: Any, priority: Any) -> None:
         stage = None
         if stream is None:
             stage = self._all_streams
@@ -137,36 +136,57 @@ class Engine:
                 stage.prioritize(priority)
             if self._checks_writes:
                 self._check_write()
-            notices = self._run.add(
-                self._pinned, stage.in_place, has_priority, stage.lookup, id(values)
-            )
-            if notices != NOT_FOUND:
-                return notices
+            if self._run.add(self._pinned, stage.in_place, has_priority, stage.lookup, id(values)):
+                return None
         stage.fill(values, priority)
         if self._checks_writes:
             self._check_write()
-        return self._run.add(self._pinned, stage.pinned, has_priority, NO_LOOKUP, 0)
+        self._run.add(self._pinned, stage.pinned, has_priority, NO_LOOKUP, 0)
+        return None
 
     def arrivals(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> Arrivals:
         streams, leading = chosen_streams(stream, self._design.streams)
         arrays, leading = conformed_steps(self.schema, values, leading, has_time_axis)
         return Arrivals(arrays, leading, streams, priority)
 
-    def add_steps(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> int:
-        return self.store(self.arrivals(values, stream, priority, has_time_axis))
+    def add_steps(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> None:
+        self.store(self.arrivals(values, stream, priority, has_time_axis))
 
-    def store(self, steps: Arrivals) -> int:
+    def store(self, steps: Arrivals) -> None:
         self._check_write()
-        return self._run.add(self._pinned, steps.pinned, steps.has_priorities, NO_LOOKUP, 0)
+        self._run.add(self._pinned, steps.pinned, steps.has_priorities, NO_LOOKUP, 0)
+
+    def check(self, steps: Arrivals) -> None:
+        """Raises what `store` would."""
+        self._check_write()
+        self._run.check_steps(self._pinned, steps.pinned)
 
     def rows_for(self, steps: Arrivals) -> int:
         """The most rows that these steps would take in any one stream."""
         return self._run.count_rows(self._viewing, steps.pinned)
 
-    def end_episodes(self, streams: np.ndarray, keeps_filler_due: bool) -> None:
-        self._run.end_episodes(self._pinned, streams)
-        if not keeps_filler_due:
-            self._design.view._expect_no_filler(self.core.view_state, streams)
+    def end_episodes(self, streams: np.ndarray, as_truncated: bool = True) -> None:
+        self._run.end_episodes(self._pinned, streams, as_truncated)
+
+    def truncate_episodes(self, streams: np.ndarray) -> None:
+        """It also sets the field `truncated` of newest rows that have neither flag."""
+        if flagging := self._design.truncation(self.schema):
+            self._arena.note_write()
+            self._run.flag_newest_rows(self._listing, streams, *flagging)
+        self.end_episodes(streams)
+
+    def end_dataset(self) -> None:
+        """What is added from now on comes from elsewhere, and is judged afresh."""
+        self.end_episodes(np.arange(self._stream_count), as_truncated=False)
+        self._design.view._expect_resets(self.core.view_state)
+        for name in EVIDENCE:
+            self.core.counters[name] = 0
+
+    def is_full(self, spare_rows: int) -> bool:
+        """Whether one ring is, and enough rows have come for all. Each may lack `spare_rows`."""
+        rows, held = self._design.rows - spare_rows, self.written - self.core.items.queues["oldest"]
+        is_one_full = held.max() + max(self._design.view._history() - 1, 0) >= rows
+        return is_one_full and self.written.sum() >= rows * self._stream_count
 
     def clear(self) -> None:
         self._run.clear(self._pinned)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from nbreplay._buffer import checkpoints, sharing
+from nbreplay._buffer.callers import Processes, Threads
 from nbreplay._buffer.design import Design
 from nbreplay._buffer.engine import Engine
 from nbreplay._buffer.shared_engine import SharedEngine
@@ -24,7 +25,7 @@ from nbreplay.kernels._view import STATS
 _MEMORY = Memory()
 _OWN_ATTRIBUTES = {
     *("_design", "_max_extent", "_arena", "_engine", "_lock", "_arrived"),
-    *("_waiting", "_limited", "_wanted", "_closed", "_last_counts", "_is_on_device"),
+    *("_waiting", "_limited", "_wanted", "_closed", "_last_counts", "_is_on_device", "_callers"),
 }
 
 
@@ -46,11 +47,15 @@ class Lifecycle:
         # Re-entrant, so that a signal handler can read the buffer that it interrupts.
         self._lock: Any = threading.RLock()
         self._arrived: Any = threading.Condition(self._lock)
-        self._waiting, self._limited = 0, design.limiter is not None
+        self._waiting, self._callers = 0, Threads()
+        # Whether an add may have to wait for a sample.
+        self._limited = design.limiter is not None or design.selector._refuses_to_overwrite()
         # The draws of the largest sample that lacks items, and those of one of its batches.
         self._wanted: Any = [0, 0]
         self._closed = False
-        self._last_counts = dict.fromkeys(STATS, 0)
+        self._last_counts = dict.fromkeys(
+            STATS + ("dropped_items",) * design.selector._has_queue(), 0
+        )
         try:
             if schema is None:
                 design.check_room(arena)
@@ -71,7 +76,7 @@ class Lifecycle:
 
     def _share(self, engine: SharedEngine, arena: Segments) -> Engine:
         self._lock = self._arrived = arena.lock
-        self._wanted = arena.spare_numbers[:2]
+        self._wanted, self._callers = arena.spare_numbers[:2], Processes(arena.spare_numbers[2:])
         self._waiting = 1  # Others may be, in any process.
         buffer = weakref.proxy(self)
         arena.lock.on_alert = lambda: buffer._attend()
@@ -89,7 +94,7 @@ class Lifecycle:
     def _note_counts(self) -> None:
         if self._engine is not None:
             counters = self._engine.counters()[0]
-            self._last_counts = {name: int(counters[name]) for name in STATS}
+            self._last_counts = {name: int(counters[name]) for name in self._last_counts}
 
     def _let_go(self) -> None:
         self._note_counts()
@@ -161,15 +166,17 @@ class Lifecycle:
         storage: Storage = _MEMORY,
         view: View | None = None,
         progress: Progress = None,
+        continued: bool = False,
     ) -> Self:
-        """The buffer that was saved at `path`, which goes on exactly as that one would have.
+        """The buffer that was saved at `path`.
 
         Args:
             view: The saved view again, if it has callables, which a checkpoint does not hold.
             progress: As in `save`.
+            continued: The environments go on where they were, and have not been reset.
         """
         buffer = object.__new__(cls)
-        checkpoints.load(buffer._start, path, storage, view, progress)
+        checkpoints.load(buffer._start, path, storage, view, progress, continued)
         return buffer
 
     def _attributes(self) -> dict[str, Any]:

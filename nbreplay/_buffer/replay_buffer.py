@@ -11,7 +11,6 @@ from nbreplay._buffer.batches import OwnedBatch
 from nbreplay._buffer.design import Design, first_rng_state
 from nbreplay._buffer.engine import Engine
 from nbreplay._buffer.limiter import SamplesPerInsert
-from nbreplay._buffer.notices import warn_of
 from nbreplay._buffer.waiting import Waiting
 from nbreplay._schema import options
 from nbreplay._schema.nesting import declared_fields, map_fields
@@ -64,7 +63,10 @@ class ReplayBuffer(Waiting):
 
     @classmethod
     def from_steps(cls, steps: Mapping[str, Any], /, *, spare: int = 0, **buffer_args: Any) -> Self:
-        """A buffer that holds all of `steps` (time first), with room for `spare` more rows."""
+        """A buffer that holds all of `steps` (time first), with room for `spare` more rows.
+
+        Each stream's last episode ends with them.
+        """
         spare = options.whole("spare", spare, 0)
         if "capacity" in buffer_args:
             raise TypeError("capacity: from_steps works it out; pass spare= for more room")
@@ -81,7 +83,8 @@ class ReplayBuffer(Waiting):
         buffer = cls(rows * design.stream_count, **{**buffer_args, "fields": probe.schema.fields})
         try:
             with buffer._known().filled_on_host() as engine:
-                warn_of(engine.store(arrivals), stacklevel=2)
+                engine.store(arrivals)
+                engine.end_dataset()
         except BaseException:
             buffer.close()
             raise
@@ -103,17 +106,14 @@ class ReplayBuffer(Waiting):
         if timeout is not None:
             timeout = options.real("timeout", timeout, math.inf)
         with self._lock:
-            if self._limited and not self._may_add():
-                self._wait_to_add(timeout, values, stream, priority, False)
-            engine = self._engine
-            if engine is None:
-                notices = self._store_first(values, stream, priority, has_time_axis=False)
+            if self._limited:
+                self._add_in_turn(timeout, values, stream, priority, False)
+            elif (engine := self._engine) is None:
+                self._store(values, stream, priority, False)
             else:
-                notices = engine.add(values, stream, priority)
+                engine.add(values, stream, priority)
             if self._waiting:
                 self._after_adding()
-        if notices:
-            warn_of(notices, stacklevel=2)
 
     def extend(
         self,
@@ -131,40 +131,28 @@ class ReplayBuffer(Waiting):
         if timeout is not None:
             timeout = options.real("timeout", timeout, math.inf)
         with self._lock:
-            if self._limited and not self._may_add():
-                self._wait_to_add(timeout, values, stream, priority, True)
-            engine = self._engine
-            if engine is None:
-                notices = self._store_first(values, stream, priority, has_time_axis=True)
+            if self._limited:
+                self._add_in_turn(timeout, values, stream, priority, True)
             else:
-                notices = engine.add_steps(values, stream, priority, True)
+                self._store(values, stream, priority, True)
             self._arrived.notify_all()
-        warn_of(notices, stacklevel=2)
-
-    def _store_first(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> int:
-        self._check_open()
-        self._arena.check_owner()
-        schema = self._design.inferred_schema(values, stream, has_time_axis, self._arena)
-        try:
-            engine = self._new_engine(schema)
-            notices = engine.add_steps(values, stream, priority, has_time_axis)
-            if engine.written.any():
-                self._engine = engine
-        finally:
-            if self._engine is None:
-                self._arena.discard()
-        return notices
 
     def end_episode(self, stream: Any = None) -> None:
-        """Ends the open episode of each stream, or of those named, as truncated."""
-        self._end_episodes(stream, keeps_filler_due=True)
+        """Ends the open episode of each stream, or of those named, as truncated.
 
-    def _end_episodes(self, stream: Any, keeps_filler_due: bool) -> None:
-        """Without a filler due, each stream's next step is real wherever it starts."""
+        Their next steps are real ones, even with `autoreset="next_step"`.
+        """
         streams, _ = arguments.chosen_streams(stream, self._design.streams)
         with self._lock:
             if (engine := self._engine_if_known()) is not None:
-                engine.end_episodes(streams, keeps_filler_due)
+                engine.end_episodes(streams)
+                self._arrived.notify_all()
+
+    def _truncate_episodes(self, streams: np.ndarray) -> None:
+        """For `record`: `end_episode`, which in any view shows in the field `truncated`."""
+        with self._lock:
+            if (engine := self._engine_if_known()) is not None:
+                engine.truncate_episodes(streams)
                 self._arrived.notify_all()
 
     def sample(

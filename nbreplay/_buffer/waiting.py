@@ -1,4 +1,4 @@
-"""The calls that wait: for items, and for the limiter."""
+"""The calls that wait: for items, for room, and for the limiter."""
 
 import math
 import time
@@ -6,21 +6,31 @@ from collections.abc import Callable
 from typing import Any
 
 from nbreplay._buffer.arguments import Shape, draws_in
+from nbreplay._buffer.callers import ADDING, PATIENCE_SECONDS, SAMPLING, nobody_to
 from nbreplay._buffer.engine import Engine
 from nbreplay._buffer.lifecycle import Lifecycle
-from nbreplay._errors import EmptyBufferError
+from nbreplay._errors import EmptyBufferError, FullBufferError
+from nbreplay.kernels._room import RefusedOverwriteError
 
 _POLL_SECONDS = 0.05  # Nopython calls cannot wake a waiter.
+_LOOK_SECONDS = 0.2
 
 
 class Waiting(Lifecycle):
-    """The part of `ReplayBuffer` that waits. Each method is called with the lock held."""
+    """The part of `ReplayBuffer` that waits. All but `_uncount` expect the lock to be held."""
 
-    def _wait_until(self, is_ready: Callable[[], bool], seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
+    def _wait_until(self, is_ready: Callable[[], bool], seconds: float, awaited: int) -> bool:
+        """An endless wait is given up once nobody has been left for a while who does `awaited`."""
+        deadline = (last_seen := time.monotonic()) + seconds
         while not is_ready():
-            if (remaining := deadline - time.monotonic()) <= 0:
+            if (remaining := deadline - (now := time.monotonic())) <= 0:
                 return False
+            # Looking takes system calls, so short waits do not.
+            if seconds == math.inf and now - last_seen > _LOOK_SECONDS:
+                if not self._callers.are_gone(awaited):
+                    last_seen = now
+                elif now - last_seen > PATIENCE_SECONDS:
+                    return False
             try:
                 self._waiting += 1
                 self._arrived.wait(min(remaining, _POLL_SECONDS))
@@ -29,23 +39,26 @@ class Waiting(Lifecycle):
         return True
 
     def _has_started(self, engine: Engine) -> bool:
-        """Whether the limiter's `min_size` is reached, or was at an earlier draw."""
-        limiter = self._design.limiter
-        return (
-            limiter is None or engine.size() >= limiter.min_size or engine.drawn_and_added()[0] > 0
-        )
+        """Whether the limiter's `min_size` is reached, was at an earlier draw, or may never be."""
+        design = self._design
+        if design.limiter is None or engine.drawn_and_added()[0] > 0:
+            return True
+        # A selector that keeps steps out may leave a ring's last rows empty.
+        spare_rows = (design.view._most_step_rows() - 1) * design.selector._refuses_to_overwrite()
+        return engine.size() >= design.limiter.min_size or engine.is_full(spare_rows)
 
     def _limiter_holds_samples(self, engine: Engine) -> bool:
         if (limiter := self._design.limiter) is None:
             return False
-        return (
-            not self._has_started(engine)
-            or limiter._lead(*engine.drawn_and_added()) > limiter.tolerance
-        )
+        drawn, added = engine.drawn_and_added()
+        if drawn == 0:
+            return not self._has_started(engine)
+        return limiter._lead(drawn, added) > limiter.tolerance
 
     def _may_sample(self, shape: Shape) -> bool:
         if (engine := self._engine_if_known()) is None:
             return False
+        self._callers.note(SAMPLING)
         if engine.can_sample(shape):
             return not self._limiter_holds_samples(engine)
         draws = draws_in(shape)
@@ -68,8 +81,12 @@ class Waiting(Lifecycle):
         if not self._may_sample(shape):
             if seconds:
                 self._design.check_worth_waiting(shape)
-            if not self._wait_until(lambda: self._may_sample(shape), seconds):
-                raise self._refusal(shape, f"after {seconds:g} s" if seconds else "yet")
+            if not self._wait_until(lambda: self._may_sample(shape), seconds, ADDING):
+                if seconds == math.inf:
+                    raise EmptyBufferError(f"{self._refusal(shape, 'yet')}. {nobody_to('add')}")
+                refusal = self._refusal(shape, f"after {seconds:g} s" if seconds else "yet")
+                refusal._is_deserted = seconds > 0 and self._callers.are_gone(ADDING)
+                raise refusal
         return self._known()
 
     def _refusal(self, shape: Shape, when: str) -> EmptyBufferError:
@@ -82,19 +99,70 @@ class Waiting(Lifecycle):
             f"held, {added} steps added and {drawn} items drawn"
         )
 
-    def _wait_to_add(self, seconds: float | None, *steps: Any) -> None:
-        """`steps` are as `Engine.arrivals` takes them. Bad ones are refused without a wait."""
-        self._known().arrivals(*steps)
-        if not self._wait_until(self._may_add, math.inf if seconds is None else seconds):
-            drawn, added = self._known().drawn_and_added()
-            raise TimeoutError(
-                f"nothing was added after {seconds:g} s: {self._design.limiter} waits for more "
-                f"samples, with {added} steps added and {drawn} items drawn"
-            )
+    def _store(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> None:
+        if (engine := self._engine) is None:
+            self._store_first(values, stream, priority, has_time_axis)
+        elif has_time_axis:
+            engine.add_steps(values, stream, priority, True)
+        else:
+            engine.add(values, stream, priority)
+
+    def _store_first(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> None:
+        self._check_open()
+        self._arena.check_owner()
+        schema = self._design.inferred_schema(values, stream, has_time_axis, self._arena)
+        try:
+            engine = self._new_engine(schema)
+            engine.add_steps(values, stream, priority, has_time_axis)
+            if engine.written.any():
+                self._engine = engine
+        finally:
+            if self._engine is None:
+                self._arena.discard()
+
+    def _add_in_turn(self, timeout: float | None, *steps: Any) -> None:
+        """`steps` are as `_store` takes them. Without a timeout, it waits only for the limiter."""
+        self._callers.note(ADDING)
+        no_room: str | None = None
+
+        def is_stored() -> bool:
+            nonlocal no_room
+            no_room = None
+            if not self._may_add():
+                return False
+            try:
+                self._store(*steps)
+            except RefusedOverwriteError as error:
+                if timeout is None:
+                    raise
+                no_room = str(error)
+            return no_room is None
+
+        if is_stored():
+            return
+        self._known().arrivals(*steps)  # Bad ones are refused without a wait.
+        seconds = math.inf if timeout is None else timeout
+        if self._wait_until(is_stored, seconds, SAMPLING):
+            return
+        outcome = nobody_to("sample") if seconds == math.inf else f"It waited {seconds:g} s"
+        if no_room is not None:
+            raise FullBufferError(f"{no_room}. {outcome}")
+        drawn, added = self._known().drawn_and_added()
+        raise TimeoutError(
+            f"nothing was added: {self._design.limiter} waits for more samples, with {added} steps "
+            f"added and {drawn} items drawn. {outcome}"
+        )
 
     def _after_adding(self) -> None:
         if not (self._limited and self._engine and self._limiter_holds_samples(self._engine)):
             self._arrived.notify_all()
+
+    def _uncount(self, draws: int) -> None:
+        """For `prefetch`: these draws never reached the learner, so the limiter is owed them."""
+        with self._lock:
+            if self._engine is not None:
+                self._engine.core.counters["samples"] -= draws
+                self._arrived.notify_all()
 
     def _after_sampling(self) -> None:
         was_wanted = self._wanted[1]

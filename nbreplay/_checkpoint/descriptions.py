@@ -106,12 +106,12 @@ def _built(said: Any, kinds: tuple[Any, ...], **replaced: Any) -> Any:
     raise ValueError(f"kind is not one of {[kind.__name__ for kind in kinds]}")
 
 
-def callables_of(view: View) -> dict[str, Callable[..., Any] | None]:
+def callables_of(view: View) -> dict[str, Any]:
     return {name: getattr(view, name) for name in _CALLABLES if isinstance(view, Hindsight)}
 
 
 def view_to_json(view: View) -> Json:
-    given = {name: function is not None for name, function in callables_of(view).items()}
+    given = {name: callable(own) for name, own in callables_of(view).items() if own != "stored"}
     return _options(view, _VIEWS) | given
 
 
@@ -122,7 +122,11 @@ def _not_given(*_: object) -> None:
 def view_from_json(said: Any) -> View:
     """Its callables are placeholders, for the caller to replace."""
     names = [name for name in _CALLABLES if member(said, "kind", str) == Hindsight.__name__]
-    given = {name: _not_given if member(said, name, bool) else None for name in names}
+    given = {
+        name: _not_given if member(said, name, bool) else None
+        for name in names
+        if said.get(name) != "stored"
+    }
     return _built(said, _VIEWS, **given)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nbreplay._errors import CheckpointError
 
-FORMAT, FORMAT_VERSION = "nbreplay checkpoint", 1
+FORMAT, FORMAT_VERSION = "nbreplay checkpoint", 2
 SHARDED_FORMAT = "nbreplay sharded checkpoint"
 MAX_BYTES = 16 << 20
 

@@ -35,7 +35,9 @@ from nbreplay._selectors.prioritized import Prioritized
 from nbreplay._storage.memory import Memory, Pages
 from nbreplay.kernels import _view
 from nbreplay.kernels._engine import refuse_dead
+from nbreplay.kernels._evidence import refuse_steps
 from nbreplay.kernels._items import DEAD, refuse_unissued
+from nbreplay.kernels._room import refuse_overflow
 from nbreplay.kernels._transitions_write import UNSHIFTED
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -114,7 +116,7 @@ class DeviceEngine:
     def on_host(self) -> Engine:
         twin = self._twin()
         self._resident.download(twin.core, self._queue.stream)
-        twin.core.counters[:] = self._report.counters()
+        twin.core.counters[[*_view.STATS]] = self._report.counters()
         return twin
 
     @contextlib.contextmanager
@@ -126,13 +128,13 @@ class DeviceEngine:
     def _become(self, twin: Engine) -> None:
         self._resident.upload(twin.core, self._queue.stream)
         self._report.restore(twin.core.counters, twin.written)
-        self._queue.launch(upkeep.upkeep, self._launches.building(), self._core, 0, 0)
+        self._queue.launch(upkeep.upkeep, self._launches.building(), self._core, 0, 0, 0)
 
-    def add(self, values: Any, stream: Any, priority: Any) -> int:
-        return self.add_steps(values, stream, priority, False)
+    def add(self, values: Any, stream: Any, priority: Any) -> None:
+        self.add_steps(values, stream, priority, False)
 
     @_queued
-    def add_steps(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> int:
+    def add_steps(self, values: Any, stream: Any, priority: Any, has_time_axis: bool) -> None:
         queue, design, leaves = self._queue, self._design, self.schema.leaves
         leading: Shape = (design.streams,) if design.streams else ()
         streams = None
@@ -148,40 +150,52 @@ class DeviceEngine:
             priorities = intake.place_priorities(queue, priority, leading, "priority", 0, largest)
             is_from_host &= priorities.is_from_host
         if (count := times * n) == 0:
-            return 0
+            return
         (planning, rest, whole), lanes = self._launches.adding(times, n)
         ticket = self._report.tickets(count)
         arguments = (
             *(self._core, self._sources.listing(queue, cells)),
             *(0 if streams is None else queue.upload([streams])[0], *priorities[:3]),
             *(queue.marks(16 * count) if planning else 0, queue.room(16 * count)),
-            *(count, n, lanes, ticket),
+            *(count, n, lanes, ticket, int(is_from_host)),
         )
-        if is_from_host and self._launches.takes_stacks:
+        most_rows = times * design.view._most_step_rows() + design.view._history()
+        may_jump = is_from_host and self._launches.takes_stacks
+        if planning and (may_jump or most_rows > design.rows or not self._report.is_trusted):
+            self._report.forget_faults()
             queue.launch(adding.add, planning, *arguments)
-            if (step := self._report.refused_step(ticket, count)) is not None:
+            step, lacked, verdict = self._report.faults(ticket, count)
+            if may_jump and step is not None:
                 refused = step % n if streams is None else streams[step % n]
                 raise ValueError(UNSHIFTED.format(refused, step // n))
+            if verdict != _view.SOUND:
+                refuse_steps(verdict)
             whole = rest
+        else:
+            lacked = times - design.rows
+        if lacked > 0:
+            refuse_overflow(design.rows + lacked, design.rows, design.stream_count)
         self._report.expect_steps(times, n)
         queue.launch(adding.add, whole, *arguments)
-        if is_from_host and planning:
-            self._report.read()
-        return self._report.take_news() | (_view.OVERFLOWED if times > design.rows else 0)
 
     @_queued
-    def end_episodes(self, streams: np.ndarray, keeps_filler_due: bool) -> None:
-        queue, grids = self._queue, self._launches.ending(len(streams), keeps_filler_due)
-        queue.launch(upkeep.upkeep, grids, self._core, *queue.upload([streams]), len(streams))
+    def end_episodes(self, streams: np.ndarray, flagging: tuple[int, ...] | None = None) -> None:
+        queue, grids = self._queue, self._launches.ending(len(streams))
+        (address,) = queue.upload([np.append(streams, flagging) if flagging else streams])
+        flagging_address = address + 8 * len(streams) if flagging else 0
+        queue.launch(upkeep.upkeep, grids, self._core, address, len(streams), flagging_address)
+
+    def truncate_episodes(self, streams: np.ndarray) -> None:
+        self.end_episodes(streams, self._design.truncation(self.schema))
 
     @_queued
     def clear(self) -> None:
         self._report.surely_held = 0
-        self._queue.launch(upkeep.upkeep, self._launches.clearing(), self._core, 0, 0)
+        self._queue.launch(upkeep.upkeep, self._launches.clearing(), self._core, 0, 0, 0)
 
     @_queued
     def reset_max_priority(self) -> None:
-        self._queue.launch(upkeep.upkeep, self._launches.lowering_max(), self._core, 0, 0)
+        self._queue.launch(upkeep.upkeep, self._launches.lowering_max(), self._core, 0, 0, 0)
 
     def _targets_for(self, kind: Kind, out: Any) -> tuple[Any, int]:
         queue = self._queue

@@ -68,22 +68,21 @@ class Launches:
         return grids_for(self._gpu, (phase, count))
 
     def adding(self, times: int, n: int) -> tuple[tuple[Grids, Grids, Grids], int]:
-        """The launches that only plan, those that follow them, and both in as few as can be."""
+        """The launches that only plan, those that follow them, and all but the judging at once."""
         lanes = self._lanes(times * n)
         copiers = times * n * lanes
         planning = ((adding.COMPARE, copiers), (adding.PLAN, n)) if self._compares else ()
+        judging = ((adding.JUDGE, 1),) if self._compares else ()
         rest = ((adding.BOOK, n), *self._commit(n * (times + FANOUT)), (adding.COPY, copiers))
         gpu = self._gpu
         return (
-            grids_for(gpu, *planning),
+            grids_for(gpu, *planning, *judging),
             grids_for(gpu, *rest),
             grids_for(gpu, *planning, *rest),
         ), lanes
 
-    def ending(self, n: int, keeps_filler_due: bool) -> Grids:
-        forgetting = self._compares and not keeps_filler_due
-        phase = upkeep.END_EPISODES | (upkeep.FORGET_FILLER if forgetting else 0)
-        return grids_for(self._gpu, (phase, n), *self._commit(n * self._delay))
+    def ending(self, n: int) -> Grids:
+        return grids_for(self._gpu, (upkeep.END_EPISODES, n), *self._commit(n * self._delay))
 
     def clearing(self) -> Grids:
         return grids_for(self._gpu, (upkeep.CLEAR, self._slots), *self._commit(0))

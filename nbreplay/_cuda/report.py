@@ -9,11 +9,6 @@ from nbreplay._views.base import View
 from nbreplay.kernels import _view
 from nbreplay.kernels._items import needs_wide_ids
 
-_NOTICES = {
-    state.LOOKS_LIKE_FILLER: _view.UNDECLARED_AUTORESET,
-    state.MOSTLY_BREAKS: _view.MOSTLY_BREAKS,
-}
-
 
 class Report:
     def __init__(self, queue: Queue, resident: Resident, view: View, streams: int) -> None:
@@ -22,8 +17,8 @@ class Report:
         self.surely_held = 0  # At least this many items exist.
         self._most_written = 0  # No stream has had more rows.
         self._ids_are_wide = False
-        self._next_ticket, self._last_overflow = 1, 0
-        self._warned = self._news = 0
+        self._next_ticket = 1
+        self.is_trusted = False  # Whether the steps' order and resets are no longer judged.
 
     def tickets(self, count: int) -> int:
         """The first of as many new ones."""
@@ -37,31 +32,18 @@ class Report:
     def read(self) -> list[int]:
         """Waits for the GPU."""
         cells = self._queue.download(self._resident.report, state.REPORT_CELLS, np.int64).tolist()
-        self.surely_held = cells[state.ITEMS]
-        self._news |= self._noticed(cells) & ~self._warned
-        if cells[state.OVERFLOWED] != self._last_overflow:
-            self._news |= _view.OVERFLOWED
-            self._last_overflow = cells[state.OVERFLOWED]
+        self.surely_held, self.is_trusted = cells[state.ITEMS], bool(cells[state.IS_TRUSTED])
         return cells
 
-    @staticmethod
-    def _noticed(cells: list[int]) -> int:
-        return sum(notice for cell, notice in _NOTICES.items() if cells[cell])
+    def forget_faults(self) -> None:
+        address = self._resident.report + 8 * state.ROWS_LACKED
+        self._queue.gpu.upload(address, np.zeros(2, np.int64), self._queue.stream)
 
-    def take_news(self) -> int:
-        """The notices that the user should now be warned of."""
-        news, self._news = self._news, 0
-        self._warned |= news & ~_view.OVERFLOWED
-        return news
-
-    def refused_step(self, ticket: int, count: int) -> int | None:
-        """The first planned step whose stack jumps. If there is one, the call is off."""
-        news, cells = self._news, self.read()
-        if cells[state.UNSHIFTED] < ticket:
-            return None
-        if cells[state.OVERFLOWED] == ticket:
-            self._news = self._news & ~_view.OVERFLOWED | news
-        return ticket + count - 1 - cells[state.UNSHIFTED]
+    def faults(self, ticket: int, count: int) -> tuple[int | None, int, int]:
+        """Of the planned call: the first step whose stack jumps, the rows it lacks, its verdict."""
+        cells = self.read()
+        jump = ticket + count - 1 - cells[state.UNSHIFTED]
+        return jump if jump < count else None, cells[state.ROWS_LACKED], cells[state.VERDICT]
 
     def written(self) -> np.ndarray:
         """Waits for the GPU."""
@@ -76,16 +58,13 @@ class Report:
         self._most_written, self._ids_are_wide = int(written.max()), needs_wide_ids(written)
 
     def counters(self) -> np.ndarray:
-        """One COUNTERS."""
-        cells, counters = self.read(), np.zeros(1, _view.COUNTERS)
-        counters[0] = (*cells[: len(_view.STATS)], self._noticed(cells), self._warned)
-        return counters
+        """One record of the STATS."""
+        cells = np.array(self.read()[: len(_view.STATS)], np.int64)
+        return cells.view([(name, np.int64) for name in _view.STATS])
 
     def restore(self, counters: np.ndarray, written: np.ndarray) -> None:
         cells = np.zeros(state.REPORT_CELLS, np.int64)
         cells[: len(_view.STATS)] = [counters[0][name] for name in _view.STATS]
-        for cell, notice in _NOTICES.items():
-            cells[cell] = counters[0].noticed & notice
-        self._warned = int(counters[0].warned)
+        cells[state.IS_TRUSTED] = self.is_trusted = bool(counters[0].is_trusted)
         self._note_written(written)
         self._queue.gpu.upload(self._resident.report, cells, self._queue.stream)

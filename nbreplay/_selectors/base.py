@@ -38,6 +38,17 @@ class Selector(abc.ABC):
         """Whether a draw's chances are the same whatever was drawn before it."""
         return True
 
+    def _refuses_to_overwrite(self) -> bool:
+        """Whether `kernels._selector.rows_to_hold` may keep steps out until there is a draw."""
+        return False
+
+    def _has_queue(self) -> bool:
+        return False
+
+    def _uses_items_up(self) -> bool:
+        """Whether a draw makes its item less likely to come again."""
+        return False
+
     def _best_supply(self, items: int) -> tuple[float, float]:
         """The most that `kernels._selector.supply` could be, with this many items."""
         return 0, math.inf

@@ -59,6 +59,12 @@ class Mixture(Selector):
     def _has_probabilities(self) -> bool:
         return all(selector._has_probabilities() for selector, _ in self.parts)
 
+    def _has_queue(self) -> bool:
+        return any(selector._has_queue() for selector, _ in self.parts)
+
+    def _uses_items_up(self) -> bool:
+        return any(selector._uses_items_up() for selector, _ in self.parts)
+
     def _best_supply(self, items: int) -> tuple[float, float]:
         each = [selector._best_supply(items) for selector, share in self.parts if share]
         return sum(once for once, _ in each), sum(per_batch for _, per_batch in each)

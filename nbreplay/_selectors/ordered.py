@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from nbreplay._schema import options
 from nbreplay._selectors.base import ItemSpace, Selector
 from nbreplay._storage.base import records, zeros
 from nbreplay._storage.kept import Kept
@@ -15,8 +16,9 @@ class _InOrder(Selector):
     _is_queue: ClassVar[bool]
 
     def _plan(self, space: ItemSpace) -> LineState:
+        settings = dict(is_queue=self._is_queue, overwrites=not self._refuses_to_overwrite())
         return LineState(
-            settings=records(SETTINGS, dict(is_queue=self._is_queue)),
+            settings=records(SETTINGS, settings),
             progress=zeros(1, PROGRESS),
             tentative=zeros(1, TENTATIVE),
             links=zeros(space.slots, LINK),
@@ -49,10 +51,29 @@ class _InOrder(Selector):
 
 @dataclasses.dataclass(frozen=True)
 class Fifo(_InOrder):
-    """Draws each item once, in the order that they came to exist: a queue."""
+    """Draws each item once, in the order that they came to exist: a queue.
+
+    Args:
+        overwrite: A full buffer drops its oldest undrawn items, and counts them in `stats()`, where
+            it would else raise `FullBufferError`. In a `Mixture` it always does.
+    """
 
     __module__ = "nbreplay"
     _is_queue = True
+
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        options.settle(self, overwrite=options.flag("overwrite", self.overwrite))
+
+    def _refuses_to_overwrite(self) -> bool:
+        return not self.overwrite
+
+    def _has_queue(self) -> bool:
+        return True
+
+    def _uses_items_up(self) -> bool:
+        return True
 
 
 @dataclasses.dataclass(frozen=True)

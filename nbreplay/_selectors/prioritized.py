@@ -93,6 +93,9 @@ class Prioritized(Selector):
             scratch=zeros(2 * space.max_extent, np.float64),
         )
 
+    def _uses_items_up(self) -> bool:
+        return self.zero_on_sample
+
     def _kept(self, state: Any, space: ItemSpace) -> Kept:
         by_item = state if space.max_extent <= 1 else state.by_item
         whole = {"initial_mass": by_item.progress["initial_mass"]}

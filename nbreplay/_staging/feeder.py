@@ -1,6 +1,8 @@
 """The thread that samples ahead, and what it shares with the consumer."""
 
 import atexit
+import contextlib
+import math
 import os
 import threading
 import time
@@ -9,6 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from nbreplay._buffer.callers import PATIENCE_SECONDS, nobody_to
 from nbreplay._errors import EmptyBufferError
 from nbreplay._staging.bell import Bell, seconds_of
 from nbreplay._staging.devices import Destination
@@ -17,7 +20,7 @@ _SLICE_SECONDS = 0.05  # Of a wait inside `sample`, which nothing here can cut s
 _RETRY_SECONDS = 0.01
 _EXIT_SECONDS = 5.0
 
-_NAMES = ("batch",)
+NAMES = ("batch",)
 _started: weakref.WeakSet["Feeder"] = weakref.WeakSet()
 
 
@@ -28,11 +31,11 @@ class Order:
         self.sample, self.batch_size, self._args = sample, batch_size, args
         self._schedules = [(name, value) for name, value in args.items() if callable(value)]
 
-    def next_args(self) -> dict[str, Any]:
+    def next_attempt(self) -> "Attempt":
         args = self._args.copy()
         for name, schedule in self._schedules:
             args[name] = schedule()
-        return args
+        return Attempt(self.sample, self.batch_size, args)
 
 
 class Shortage(NamedTuple):
@@ -42,11 +45,55 @@ class Shortage(NamedTuple):
     ended: float
     timeout: float  # How long the consumer is to wait; 0 where `sample` would not wait.
     message: str
+    deserted_for: float  # How long nobody has been left to add.
+
+    def check(self, asked: float) -> None:
+        """Raises, unless a consumer that asked at that time is to wait on."""
+        if self.timeout == 0:
+            raise EmptyBufferError(self.message)
+        if self.ended >= asked + self.timeout:
+            raise EmptyBufferError(
+                f"no batch came in {self.timeout:g} s. The last try: {self.message}"
+            )
+        if (
+            self.timeout == math.inf
+            and min(self.deserted_for, self.ended - asked) > PATIENCE_SECONDS
+        ):
+            raise EmptyBufferError(f"{self.message}. {nobody_to('add')}")
+
+
+class Attempt:
+    """Tries for one batch, a slice of its timeout at a time."""
+
+    def __init__(self, sample: Callable[..., Any], batch_size: Any, args: dict[str, Any]) -> None:
+        self._sample, self._batch_size, self._args = sample, batch_size, args
+        self._timeout = self._wait = 0.0
+        if "timeout" in args:
+            self._timeout = seconds_of(args["timeout"])
+            args["timeout"] = self._wait = min(self._timeout, _SLICE_SECONDS)
+        self._attended = time.monotonic()
+
+    def __call__(self) -> Any:
+        """The batch, or a `Shortage`."""
+        started = time.monotonic()
+        try:
+            return self._sample(self._batch_size, **self._args)
+        except EmptyBufferError as error:
+            ended = time.monotonic()
+            if not error._is_deserted:
+                self._attended = ended
+            # It gives up early on a batch that could never come, and so must the consumer.
+            timeout = self._timeout if ended - started >= self._wait / 2 else 0
+            return Shortage(started, ended, timeout, str(error), ended - self._attended)
 
 
 class Feeder:
-    def __init__(self, order: Order, depth: int, destination: Destination) -> None:
+    def __init__(
+        self, order: Order, depth: int, destination: Destination, uncount: Callable[[], None]
+    ) -> None:
+        """`uncount` is called once for each batch that is dropped."""
         self.parcels: deque[Any] = deque()
+        self._dropped, self._uncount = deque[None](), uncount
         self.failures: list[BaseException] = []  # At most one, which only one consumer can pop.
         self.shortage: Shortage | None = None
         self.demand, self.news, self._end = Bell(), Bell(), Bell()
@@ -66,9 +113,20 @@ class Feeder:
     def stop(self) -> None:
         """Never blocks, so a finalizer may call it on any thread."""
         self.is_stopped = True
-        self.parcels.clear()
+        self._drop_parcels()
         self.demand.ring()
         self.news.ring()
+
+    def _drop_parcels(self) -> None:
+        with contextlib.suppress(IndexError):  # One by one, as a consumer may be taking one too.
+            while self.parcels.popleft() is not None:
+                self._dropped.append(None)
+
+    def uncount_dropped(self) -> None:
+        with contextlib.suppress(IndexError):
+            while not self.is_forked():
+                self._dropped.pop()
+                self._uncount()
 
     def is_forked(self) -> bool:
         return os.getpid() != self._process
@@ -88,7 +146,8 @@ class Feeder:
                     self._prepare()
                 else:
                     self.demand.wait()
-            self.parcels.clear()
+            self._drop_parcels()
+            self.uncount_dropped()
         except BaseException as failure:
             self.failures.append(failure)
         finally:
@@ -99,27 +158,16 @@ class Feeder:
     def _prepare(self) -> None:
         if (order := self._order()) is None:
             return self.stop()
-        sample, batch_size, args = order.sample, order.batch_size, order.next_args()
+        attempt = order.next_attempt()
         del order
-        timeout = wait = 0.0
-        if "timeout" in args:
-            timeout = seconds_of(args["timeout"])
-            args["timeout"] = wait = min(timeout, _SLICE_SECONDS)
         while not self.is_stopped:
-            started = time.monotonic()
-            try:
-                batch = sample(batch_size, **args)
-            except EmptyBufferError as error:
-                ended = time.monotonic()
-                # It gives up early on a batch that could never come, and so must the consumer.
-                has_waited = ended - started >= wait / 2
-                self.shortage = Shortage(started, ended, timeout if has_waited else 0, str(error))
-                self.news.ring()
-                if ended - started < _RETRY_SECONDS:
-                    self.demand.wait(_RETRY_SECONDS)
-            else:
-                self.parcels.append(self._destination.send((batch,), _NAMES))
+            if not isinstance(result := attempt(), Shortage):
+                self.parcels.append(self._destination.send((result,), NAMES))
                 return self.news.ring()
+            self.shortage = result
+            self.news.ring()
+            if result.ended - result.started < _RETRY_SECONDS:
+                self.demand.wait(_RETRY_SECONDS)
 
 
 def _stop_all() -> None:

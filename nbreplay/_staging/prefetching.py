@@ -1,7 +1,9 @@
 """An iterator of batches that a thread samples ahead."""
 
+import math
 import time
 import weakref
+from collections.abc import Callable
 from typing import Any, Self
 
 from nbreplay._buffer.arguments import batch_shape
@@ -9,23 +11,73 @@ from nbreplay._errors import EmptyBufferError
 from nbreplay._schema import options
 from nbreplay._staging.bell import seconds_of
 from nbreplay._staging.devices import Destination, destination_for
-from nbreplay._staging.feeder import Feeder, Order
+from nbreplay._staging.feeder import NAMES, Feeder, Order, Shortage
 
 _MAX_DEPTH = 1024
 _CLOSE_SECONDS = 2.0
 
 
-class Prefetcher:
-    """What `prefetch` returns. Its thread stops when it is closed or dropped."""
+_STOPPED = "prefetch: sample or a callable raised StopIteration"  # A `for` loop would just end.
 
-    def __init__(self, order: Order, depth: int, destination: Destination) -> None:
+
+class Prefetcher:
+    """What `prefetch` returns. This kind draws each batch as it is asked for."""
+
+    def __init__(self, order: Order, destination: Destination) -> None:
         self._order: Order | None = order
-        self._feeder, self._receive = Feeder(order, depth, destination), destination.receive
-        weakref.finalize(self, self._feeder.stop)
-        self._feeder.start()
+        self._destination = destination
 
     def __iter__(self) -> Self:
         return self
+
+    def __next__(self) -> Any:
+        try:
+            parcel = self._drawn()
+        except EmptyBufferError:
+            raise
+        except Exception as failure:
+            self.close()
+            if isinstance(failure, StopIteration):
+                raise RuntimeError(_STOPPED) from failure
+            raise
+        if parcel is None:
+            raise StopIteration
+        return self._destination.receive(parcel)[0]
+
+    def _drawn(self) -> Any:
+        if (order := self._order) is None:
+            return None
+        asked, attempt = time.monotonic(), order.next_attempt()
+        while self._order is not None:
+            if not isinstance(result := attempt(), Shortage):
+                return self._destination.send((result,), NAMES)
+            result.check(asked)
+        return None
+
+    def close(self) -> None:
+        """Ends the iteration."""
+        self._order = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class ThreadedPrefetcher(Prefetcher):
+    """Its thread draws ahead, and stops when it is closed or dropped."""
+
+    def __init__(
+        self, order: Order, destination: Destination, depth: int, uncount: Callable[[], None]
+    ) -> None:
+        super().__init__(order, destination)
+        self._feeder, self._receive = (
+            Feeder(order, depth, destination, uncount),
+            destination.receive,
+        )
+        weakref.finalize(self, self._feeder.stop)
+        self._feeder.start()
 
     def __next__(self) -> Any:
         feeder = self._feeder
@@ -57,12 +109,7 @@ class Prefetcher:
                 self._end()
             # Only a try made since the consumer asked shows that there is nothing for it.
             elif shortage and shortage.started >= asked:
-                if shortage.timeout == 0:
-                    raise EmptyBufferError(shortage.message)
-                if shortage.ended >= asked + shortage.timeout:
-                    raise EmptyBufferError(
-                        f"no batch came in {shortage.timeout:g} s. The last try: {shortage.message}"
-                    )
+                shortage.check(asked)
             if feeder.is_forked():
                 raise RuntimeError("a fork does not copy prefetch's thread: call prefetch again")
             feeder.news.wait()
@@ -75,10 +122,8 @@ class Prefetcher:
         except IndexError:
             raise StopIteration from None
         try:
-            if isinstance(failure, StopIteration):  # A `for` loop would take it for the end.
-                raise RuntimeError(
-                    "prefetch: sample or a callable raised StopIteration"
-                ) from failure
+            if isinstance(failure, StopIteration):
+                raise RuntimeError(_STOPPED) from failure
             raise failure
         finally:
             del failure  # Else a cycle would hold the buffer until the next collection.
@@ -91,12 +136,18 @@ class Prefetcher:
         if not was_stopped:
             # With a limit, as a user's callable may never return, or may need this thread's lock.
             self._feeder.join(time.monotonic() + _CLOSE_SECONDS)
+            self._feeder.uncount_dropped()
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+def _uncounting(buffer: Any, draws: int) -> Callable[[], None]:
+    """It holds the buffer weakly, as the thread holds the `Order`."""
+    method = weakref.WeakMethod(buffer._uncount)
+
+    def uncount() -> None:
+        if (bound := method()) is not None:
+            bound(draws)
+
+    return uncount
 
 
 def prefetch(
@@ -109,6 +160,8 @@ def prefetch(
 ) -> Prefetcher:
     """An iterator and context manager of batches, which a thread samples while the learner works.
 
+    Where a draw uses its item up, as in `Fifo`, each batch is drawn only when it is asked for.
+
     Args:
         buffer: A `ReplayBuffer`, or anything else with such a `sample`.
         depth: The most batches that are drawn ahead.
@@ -119,14 +172,19 @@ def prefetch(
     """
     if not callable(sample := getattr(buffer, "sample", None)):
         raise TypeError(f"buffer: expected an object with sample(), got {type(buffer).__name__}")
-    batch_shape(batch_size)
+    draws = math.prod(batch_shape(batch_size))
     depth = options.whole("depth", depth, 1, _MAX_DEPTH)
     if not callable(timeout := sample_args.get("timeout")):
         seconds_of(timeout)
     if (out := sample_args.get("out")) is not None and not callable(out):
         raise ValueError("out: prefetch would overwrite this batch while the learner reads it")
     destination = destination_for(device, None, getattr(buffer, "_is_on_device", False))
-    return Prefetcher(Order(sample, batch_size, sample_args), depth, destination)
+    order, design = Order(sample, batch_size, sample_args), getattr(buffer, "_design", None)
+    if design is not None and design.selector._uses_items_up():
+        return Prefetcher(order, destination)
+    is_limited = design is not None and design.limiter is not None
+    uncount = _uncounting(buffer, draws) if is_limited else lambda: None
+    return ThreadedPrefetcher(order, destination, depth, uncount)
 
 
 prefetch.__module__ = "nbreplay"

@@ -56,8 +56,12 @@ class View(abc.ABC):
     def _kept(self, state: Any) -> Kept:
         return Kept()
 
-    def _expect_no_filler(self, state: Any, streams: np.ndarray) -> None:  # noqa: B027
-        """These streams' episodes have ended, and their next steps are real wherever they start."""
+    def _expect_resets(self, state: Any) -> None:  # noqa: B027
+        """Each stream's next step may be of an environment that has been reset meanwhile."""
+
+    def _refuses_steps(self) -> bool:
+        """Whether it may refuse a step of the right form at any time in a run."""
+        return False
 
     def _most_step_rows(self) -> int:
         """The most rows that one step takes."""

@@ -51,7 +51,8 @@ class Hindsight(View):
         strategy: A new goal is one that the episode achieved from this step on ("future"), at its
             end ("final"), or at any step ("episode").
         ratio: The chance that a draw gets a new goal.
-        compute_terminated: Likewise gives `terminated`, which otherwise stays as stored.
+        compute_terminated: Likewise gives `terminated`, or is "stored" if that does not depend on
+            the goal. Without it, a terminated step is refused.
         autoreset: As in `Transitions`.
     """
 
@@ -61,13 +62,15 @@ class Hindsight(View):
     _: dataclasses.KW_ONLY
     strategy: Literal["future", "final", "episode"] = "future"
     ratio: float = 0.8
-    compute_terminated: GoalFunction | None = None
+    compute_terminated: GoalFunction | Literal["stored"] | None = None
     gamma: float = 0.99
     autoreset: str | enum.Enum | None = None
 
     def __post_init__(self) -> None:
         _check_callable("compute_reward", self.compute_reward)
-        if self.compute_terminated is not None:
+        if isinstance(self.compute_terminated, str):
+            options.one_of("compute_terminated", self.compute_terminated, ("stored",))
+        elif self.compute_terminated is not None:
             _check_callable("compute_terminated", self.compute_terminated)
         options.settle(
             self,
@@ -90,8 +93,11 @@ class Hindsight(View):
     def _delay(self) -> int:
         return self._transitions._delay()
 
-    def _expect_no_filler(self, state: _hindsight.HindsightState, streams: np.ndarray) -> None:
-        self._transitions._expect_no_filler(state.transitions, streams)
+    def _expect_resets(self, state: _hindsight.HindsightState) -> None:
+        self._transitions._expect_resets(state.transitions)
+
+    def _refuses_steps(self) -> bool:
+        return self.compute_terminated is None
 
     def _most_step_rows(self) -> int:
         return self._transitions._most_step_rows()
@@ -147,10 +153,15 @@ class Hindsight(View):
         ]
         episodes = rows // 2 + 1  # Each takes two rows or more.
         settings = dict(
-            strategy=_STRATEGIES[self.strategy], ratio=self.ratio, logged_episodes=episodes
+            strategy=_STRATEGIES[self.strategy],
+            ratio=self.ratio,
+            logged_episodes=episodes,
+            takes_terminated=not self._refuses_steps(),
         )
         return _hindsight.HindsightState(
-            transitions=self._transitions._plan(schema, streams, rows, has_stream_axis),
+            transitions=self._transitions._plan(
+                schema, streams, rows, has_stream_axis, self.ratio > 0
+            ),
             settings=records(_hindsight.SETTINGS, settings),
             goal_leaves=records(_hindsight.GOAL_LEAF, *goal_leaves),
             log=zeros(streams * episodes, _hindsight.BOUNDS),
@@ -165,7 +176,7 @@ class Hindsight(View):
         if self.ratio == 0:
             return
         _replace(batch, "reward", revised, self.compute_reward)
-        if self.compute_terminated is not None:
+        if callable(self.compute_terminated):
             _replace(batch, "terminated", revised, self.compute_terminated)
             np.multiply(
                 ~batch["terminated"], gamma if gamma >= 0 else self.gamma, batch["discount"]

@@ -14,7 +14,7 @@ from nbreplay._schema.nesting import Nest, Schema
 from nbreplay._storage.base import records, zeros
 from nbreplay._storage.kept import Kept
 from nbreplay._views.base import MAX_LENGTH, View, over_steps
-from nbreplay.kernels._sequences import EPISODE, SETTINGS, SequencesState
+from nbreplay.kernels._sequences import EPISODE, INTERRUPTED, OPEN, SETTINGS, SequencesState
 from nbreplay.kernels._tree import MAX_CAPACITY
 
 
@@ -99,12 +99,18 @@ class Sequences(View):
         return [name for name in fields if name not in (self.episode_end or ())]
 
     def _kept(self, state: SequencesState) -> Kept:
-        return Kept(whole={name: state.episodes[name] for name in ("first_row", "is_open")})
+        episodes = state.episodes
+        return Kept(whole={"first_row": episodes["first_row"], "is_open": episodes["phase"]})
+
+    def _expect_resets(self, state: SequencesState) -> None:
+        phases = state.episodes["phase"]
+        phases[phases == OPEN] = INTERRUPTED
 
     def _plan(self, schema: Schema, streams: int, rows: int, has_stream_axis: bool) -> Any:
         names = self.episode_end or ()
         ends = [number for number, leaf in enumerate(schema.leaves) if leaf.path[0] in names]
-        settings = dict(length=self.length, period=self.period, min_length=self.min_length)
+        shortest = self.min_length if ends else self.length  # Without a mask, none is cut short.
+        settings = dict(length=self.length, period=self.period, min_length=shortest)
         return SequencesState(
             settings=records(SETTINGS, settings),
             end_leaves=zeros(len(ends), np.int64, ends),

@@ -40,7 +40,8 @@ class Transitions(View):
         stacked: Steps hold stacks already, and not single frames.
         stack_axis: 0 or -1, the axis of an observation that its frames lie on.
         padding: What stands before an episode's first frame: "zero", or "repeat" that frame.
-        autoreset: The vector environment's mode. "next_step" drops its filler steps.
+        autoreset: The vector environment's mode. "next_step" drops its filler steps, and
+            "disabled" says that the resets and breaks are as meant, however they look.
         length: An item is this many transitions in a row, each with its own stacks and target.
             They are padded with zeros past the episode's end, and come with a `mask`.
         min_length: A window that its episode cuts to fewer transitions is no item.
@@ -89,8 +90,13 @@ class Transitions(View):
     def _delay(self) -> int:
         return self._window() + self._given_frames()
 
-    def _expect_no_filler(self, state: _transitions.TransitionsState, streams: np.ndarray) -> None:
-        state.episodes["phase"][streams] = _transitions.CLOSED
+    def _expect_resets(self, state: _transitions.TransitionsState) -> None:
+        """A reset in an open episode shows as a break."""
+        phases = state.episodes["phase"]
+        phases[phases == _transitions.JUST_ENDED] = _transitions.CLOSED
+
+    def _refuses_steps(self) -> bool:
+        return self._given_frames() > 1
 
     def _most_step_rows(self) -> int:
         return 2 * self._given_frames()
@@ -174,8 +180,8 @@ class Transitions(View):
         return Field((*frame.shape, self.frame_stack), frame.dtype)
 
     def _return_of(self, reward: Field) -> Field:
-        is_whole = _numbers.type_code(reward.dtype) < _numbers.FLOAT16
-        return Field(reward.shape, np.float32) if is_whole and self.n_step > 1 else reward
+        is_narrow = _numbers.type_code(reward.dtype) < _numbers.FLOAT32
+        return Field(reward.shape, np.float32) if is_narrow and self.n_step > 1 else reward
 
     def _item_fields(self, fields: dict[str, Nest]) -> dict[str, Nest]:
         transition = self._transition_fields(fields)
@@ -192,7 +198,12 @@ class Transitions(View):
         }
 
     def _updatable(self, fields: dict[str, Nest]) -> list[str]:
-        return [name for name in fields if name not in ("obs", "reward", "next_obs", *_FLAGS)]
+        derived = ("obs", "reward", "next_obs", *_FLAGS, *self._of_last_step(fields))
+        return [name for name in fields if name not in derived]
+
+    def _of_last_step(self, fields: dict[str, Nest]) -> set[str]:
+        """The names that an extra field must have to go with `next_obs`, and not with `obs`."""
+        return {f"next_{name}" for name in fields} if self.n_step > 1 else set()
 
     def _frame_bytes(self, obs: Field) -> int:
         return field_bytes(obs) // self._given_frames()
@@ -215,7 +226,10 @@ class Transitions(View):
 
         return [stored(leaf) for leaf in schema.leaves]
 
-    def _plan(self, schema: Schema, streams: int, rows: int, has_stream_axis: bool) -> Any:
+    def _plan(
+        self, schema: Schema, streams: int, rows: int, has_stream_axis: bool, relabels: bool = False
+    ) -> Any:
+        joins_steps = relabels or self._window() > 1 or self.frame_stack > self._given_frames()
         names = [leaf.path[0] for leaf in schema.leaves]
         obs = [leaf.field for leaf in schema.leaves[: names.index("action")]]
         reward = schema.fields["reward"]
@@ -237,16 +251,21 @@ class Transitions(View):
             summed_rewards=math.prod(reward.shape) if self.n_step > 1 else 0,
             repeat_padding=self.padding == "repeat",
             drops_filler=self.autoreset == "next_step",
-            suspects_filler=has_stream_axis and self.autoreset is None,
+            judges_order=joins_steps and self.autoreset != "disabled",
+            judges_resets=self.autoreset in (None, "same_step"),
+            expects_vector=has_stream_axis or self.autoreset == "same_step",
+            lacks_mode=has_stream_axis and self.autoreset is None,
         )
         widths = [
             field_bytes(leaf.field) for leaf in leaves_of(self._transition_fields(schema.fields))
         ]
+        of_last_step = self._of_last_step(schema.fields)
         interleaved = self._given_frames() > 1 and self.stack_axis == -1
         return _transitions.TransitionsState(
             settings=records(_transitions.SETTINGS, settings),
             units=zeros(len(obs), np.int64, [self._unit(field) for field in obs]),
             step_widths=zeros(len(widths), np.int64, widths),
+            is_of_last_step=zeros(len(names), np.bool_, [name in of_last_step for name in names]),
             episodes=zeros(streams, _transitions.EPISODE),
             marks=zeros(streams * rows, np.uint8),
             scratch=zeros(2 * max(map(field_bytes, obs)) if interleaved else 0, np.uint8),

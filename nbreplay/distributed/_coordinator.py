@@ -16,7 +16,6 @@ import numpy as np
 from nbreplay._buffer.arguments import Shape, refuse_narrow_ids
 from nbreplay._buffer.design import Design
 from nbreplay._selectors.prioritized import Prioritized
-from nbreplay._views.transitions import Transitions
 from nbreplay.distributed import _actors
 from nbreplay.distributed._actors import DeadShardError, Refs
 from nbreplay.distributed._draws import Scale, Shares, Summary, seeds_from
@@ -47,11 +46,9 @@ class Coordinator:
         self._layout, self._all = Layout(design.stream_count, len(shards)), range(len(shards))
         self._rng = np.array([design.rng_state], np.uint64)
         self._rng_before_draw = self._rng.copy()
-        selector, view = design.selector, design.view
+        selector = design.selector
         self._follows_max = isinstance(selector, Prioritized) and selector.initial == "max"
         self._draws_zero = isinstance(selector, Prioritized) and selector.zero_on_sample
-        # What a shard alone can refuse: a stack that does not follow on, or a lack of memory.
-        self._shards_refuse = design.compress or (isinstance(view, Transitions) and view.stacked)
         self._summaries: dict[int, Summary] = {}
         self._unread: Refs = {}  # Each shard's latest `Report`, until it is in the summaries.
         self._given_priorities: set[int] = set()  # Those whose report may raise the "max".
@@ -80,10 +77,20 @@ class Coordinator:
         self._catch_up(self._all)
         return sum(summary.items for summary in self._summaries.values())
 
-    def store(self, deliveries: dict[int, Any], has_priorities: bool) -> Refs:
+    def _may_refuse(self, shards: Iterable[int], times: int) -> bool:
+        """Whether one of these shards might refuse that many steps, while the others store."""
+        design, view = self._design, self._design.view
+        if design.compress or view._refuses_steps():  # A compressed one may lack memory.
+            return True
+        if times * view._most_step_rows() + view._history() > design.rows:
+            return True
+        return view._step_limit() > 0 and not all(self._summaries[i].is_trusting for i in shards)
+
+    def store(self, deliveries: dict[int, Any], times: int, has_priorities: bool) -> Refs:
         shards, initial_mass = self._shards, 0.0
-        if self._shards_refuse and len(deliveries) > 1:
-            _actors.answers({i: shards[i].check.remote(steps) for i, steps in deliveries.items()})
+        if len(deliveries) > 1 and self._may_refuse(deliveries, times):
+            checks = {i: shards[i].check.remote(steps) for i, steps in deliveries.items()}
+            self._summaries |= {i: own.summary for i, own in _actors.answers(checks).items()}
         if has_priorities:
             self._given_priorities.update(deliveries)
         elif self._follows_max:
@@ -93,10 +100,10 @@ class Coordinator:
         self._unread |= refs
         return refs
 
-    def end_episodes(self, streams: np.ndarray, keeps_filler_due: bool) -> Refs:
+    def end_episodes(self, streams: np.ndarray, sets_field: bool) -> Refs:
         refs = {
             i: self._shards[i].end_episodes.remote(
-                streams[places] - self._layout.blocks[i].first, keeps_filler_due
+                streams[places] - self._layout.blocks[i].first, sets_field
             )
             for i, places in self._layout.split(streams)
         }

@@ -24,6 +24,7 @@ class Summary(NamedTuple):
 
     written: np.ndarray  # The rows ever stored in each stream.
     items: int
+    is_trusting: bool  # Whether it has stopped judging the order and resets of steps.
     total_mass: float = 0.0
     least_mass: float = 0.0  # Above 0, if there is one and `normalize` needs it.
     initial_mass: float = 0.0

@@ -3,7 +3,9 @@
 Ray's arrays are read-only and may be unaligned, so those that a kernel indexes are copied.
 """
 
+import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ import numpy as np
 
 from nbreplay._buffer.intake import Arrivals
 from nbreplay._buffer.replay_buffer import ReplayBuffer
+from nbreplay._errors import FullBufferError
 from nbreplay._storage.memory import available_memory
 from nbreplay._views.base import View
 from nbreplay.distributed import _actors, _folder
@@ -54,9 +57,9 @@ class Shard:
         self._hold(block, ReplayBuffer(rows * block.size, streams=block.size, **buffer_args))
         return _actors.node_id(), self._buffer.nbytes, available_memory()
 
-    def load(self, folder: Path, view: View) -> None:
+    def load(self, folder: Path, view: View, continued: bool) -> None:
         _folder.check_visible(folder)
-        self._hold(self._block, ReplayBuffer.load(folder, view=view))
+        self._hold(self._block, ReplayBuffer.load(folder, view=view, continued=continued))
 
     def _hold(self, block: Block, buffer: ReplayBuffer) -> None:
         self._block, self._buffer, self._engine = block, buffer, buffer._known()
@@ -71,7 +74,11 @@ class Shard:
         self._buffer.save(folder)
 
     def report(self, result: int = 0) -> Report:
-        summary = Summary(self._engine.written, self._engine.size())
+        summary = Summary(
+            self._engine.written,
+            self._engine.size(),
+            bool(self._engine.counters()["is_trusted"][0]),
+        )
         if masses := self._masses:
             summary = summary._replace(
                 total_mass=float(_total_mass(masses.tree)),
@@ -85,32 +92,40 @@ class Shard:
         leaves = [np.require(leaf, requirements=["C", "A"]) for leaf in steps.leaves]
         return Arrivals(leaves, leading, steps.streams.copy(), steps.priorities)
 
-    def _renumbered(self, refusal: ValueError) -> ValueError:
-        def whole_number(own: re.Match[str]) -> str:
-            return str(self._block.first + int(own[0]))
-
-        return ValueError(re.sub(r"(?<=\(stream )\d+", whole_number, str(refusal)))
-
-    def check(self, steps: Delivery) -> None:
-        """Raises what `store` would."""
-        self._engine._check_write()
+    @contextlib.contextmanager
+    def _renumbering(self) -> Iterator[None]:
+        """A refusal speaks of the whole buffer's streams and capacity."""
+        first, size, streams = self._block
         try:
-            self._engine.rows_for(self._arrivals(steps))
+            yield
         except ValueError as refusal:
-            raise self._renumbered(refusal) from None
+            text = re.sub(r"(?<=\(stream )\d+", lambda own: str(first + int(own[0])), str(refusal))
+            text = re.sub(
+                r"(?<=capacity of at least )\d+",
+                lambda own: str(int(own[0]) // size * streams),
+                text,
+            )
+            kind = FullBufferError if isinstance(refusal, FullBufferError) else ValueError
+            raise kind(text) from None
+
+    def check(self, steps: Delivery) -> Report:
+        """Raises what `store` would."""
+        with self._renumbering():
+            self._engine.check(self._arrivals(steps))
+        return self.report()
 
     def store(self, steps: Delivery, initial_mass: float) -> Report:
-        """Reports the notices. `initial_mass` is the largest that any shard has."""
+        """`initial_mass` is the largest that any shard has."""
         if self._masses:
             own = self._masses.progress["initial_mass"]
             own[0] = max(own[0], initial_mass)
-        try:
-            return self.report(self._engine.store(self._arrivals(steps)))
-        except ValueError as refusal:
-            raise self._renumbered(refusal) from None
+        with self._renumbering():
+            self._engine.store(self._arrivals(steps))
+        return self.report()
 
-    def end_episodes(self, streams: np.ndarray, keeps_filler_due: bool) -> Report:
-        self._engine.end_episodes(streams.copy(), keeps_filler_due)
+    def end_episodes(self, streams: np.ndarray, sets_field: bool) -> Report:
+        engine = self._engine
+        (engine.truncate_episodes if sets_field else engine.end_episodes)(streams.copy())
         return self.report()
 
     def update_priorities(self, ids: np.ndarray, priorities: np.ndarray) -> Report:

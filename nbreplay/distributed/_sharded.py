@@ -15,7 +15,6 @@ import numpy as np
 from nbreplay._buffer import arguments, checkpoints
 from nbreplay._buffer.batches import BatchPool, in_shape
 from nbreplay._buffer.design import MAX_STREAMS, Design, check_part, first_rng_state
-from nbreplay._buffer.notices import warn_of
 from nbreplay._schema import options
 from nbreplay._schema.nesting import Schema, declared_fields, map_fields
 from nbreplay._selectors.base import Selector
@@ -85,7 +84,12 @@ class ShardedReplayBuffer:
         self._start(design, design.schema(declared_fields(fields)), shards)
 
     def _start(
-        self, design: Design, schema: Schema, shards: int, folders: Iterable[Path] = ()
+        self,
+        design: Design,
+        schema: Schema,
+        shards: int,
+        folders: Iterable[Path] = (),
+        continued: bool = False,
     ) -> None:
         """Shards start empty, which takes no memory, and load once all are known to fit."""
         buffer_args = dict(
@@ -108,7 +112,10 @@ class ShardedReplayBuffer:
             }
             _arguments.check_nodes(_actors.answers(needs))
             _actors.answers(
-                {i: self._shards[i].load.remote(own, view) for i, own in enumerate(folders)}
+                {
+                    i: self._shards[i].load.remote(own, view, continued)
+                    for i, own in enumerate(folders)
+                }
             )
             self._ask("start", _arguments.without_callables(design), self._shards)
         except BaseException:
@@ -167,20 +174,15 @@ class ShardedReplayBuffer:
                 None if priorities is None else priorities.take(places, 1),
             )
             deliveries[shard] = _actors.parcel(delivery, sum(a.nbytes for a in delivery.leaves))
-        notices = 0
-        for report in _actors.answers(
-            self._ask("store", deliveries, priority is not None)
-        ).values():
-            notices |= report.result
-        warn_of(notices, stacklevel=3)
+        _actors.answers(self._ask("store", deliveries, len(leaves[0]), priority is not None))
 
     def end_episode(self, stream: Any = None) -> None:
         """Ends the open episode of each stream, or of those named, as truncated."""
-        self._end_episodes(stream, keeps_filler_due=True)
-
-    def _end_episodes(self, stream: Any, keeps_filler_due: bool) -> None:
         streams, _ = arguments.chosen_streams(stream, self._design.streams)
-        _actors.answers(self._ask("end_episodes", streams, keeps_filler_due))
+        _actors.answers(self._ask("end_episodes", streams, False))
+
+    def _truncate_episodes(self, streams: np.ndarray) -> None:
+        _actors.answers(self._ask("end_episodes", streams, True))
 
     def sample(
         self,
@@ -282,18 +284,22 @@ class ShardedReplayBuffer:
         self._ask("save", checked_path(path))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, view: View | None = None) -> Self:
+    def load(
+        cls, path: str | os.PathLike[str], *, view: View | None = None, continued: bool = False
+    ) -> Self:
         """The buffer that was saved at `path`, on new actors.
 
         Args:
             view: The saved view again, if it has callables, which a checkpoint does not hold.
+            continued: The environments go on where they were, and have not been reset.
         """
+        continued = options.flag("continued", continued)
         if view is not None:
             check_part("view", view, View, "Hindsight")
         buffer = object.__new__(cls)
         with _folder.opened(checked_path(path)) as (saved, schema, folders):
             design = dataclasses.replace(saved, view=checkpoints.checked_view(saved.view, view))
-            buffer._start(design, schema, len(folders), folders)
+            buffer._start(design, schema, len(folders), folders, continued)
         return buffer
 
     def close(self) -> None:

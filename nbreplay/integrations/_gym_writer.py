@@ -35,7 +35,7 @@ class StepWriter:
     def __init__(
         self, buffer: Any, stream: Any, obs_space: Space, action_space: Space, count: int
     ) -> None:
-        if not hasattr(buffer, "_end_episodes"):
+        if not hasattr(buffer, "_truncate_episodes"):
             raise TypeError(
                 "buffer: expected a ReplayBuffer or a ShardedReplayBuffer, "
                 f"got {type(buffer).__name__}"
@@ -57,9 +57,8 @@ class StepWriter:
         self.end_episodes()
 
     def end_episodes(self, mask: np.ndarray | None = None) -> None:
-        """Only real steps are written, so the buffer is never to expect a filler."""
-        streams = self._streams if mask is None else self._streams[mask]
-        self._buffer._end_episodes(streams, keeps_filler_due=False)
+        """At a reset or a gap. A last step with neither flag becomes truncated, in any view."""
+        self._buffer._truncate_episodes(self._streams if mask is None else self._streams[mask])
 
     def add_one(
         self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: bool, truncated: bool
@@ -67,7 +66,8 @@ class StepWriter:
         step = self._step(obs, action, reward, next_obs, terminated, truncated)
         self._add(step, self._only_stream)
         if terminated or truncated:
-            self.end_episodes()  # `Sequences` may also look at only one of the flags.
+            # No filler step follows, and `Sequences` may look at only one of the flags.
+            self._buffer.end_episode(self._only_stream)
 
     def add_many(
         self,
@@ -89,7 +89,7 @@ class StepWriter:
             if len(rows := real.nonzero()[0]):
                 self._add(rows_of(step, rows), self._streams[rows])
         if len(rows := ended.nonzero()[0]):
-            self.end_episodes(rows)
+            self._buffer.end_episode(self._streams[rows])
 
     def _step(
         self, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, truncated: Any

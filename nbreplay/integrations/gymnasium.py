@@ -6,6 +6,7 @@ import numpy as np
 
 try:
     from gymnasium import Env, Wrapper
+    from gymnasium.envs.registration import EnvSpec
     from gymnasium.error import ResetNeeded
     from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
     from gymnasium.wrappers import Autoreset
@@ -59,6 +60,11 @@ class RecordSteps(Wrapper):
         self._writer = writer
         self._obs: Any = None
         self._obs_is_stale = False
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """What is made from it, as for an evaluation, is not recorded."""
+        return self.env.spec
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

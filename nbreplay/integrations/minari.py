@@ -12,7 +12,6 @@ import numpy as np
 
 from nbreplay._buffer.design import Design
 from nbreplay._buffer.engine import Engine
-from nbreplay._buffer.notices import warn_of
 from nbreplay._buffer.replay_buffer import ReplayBuffer
 from nbreplay._schema import options
 from nbreplay._schema.casting import conform
@@ -63,9 +62,10 @@ def load(dataset: "MinariDataset | str", *, spare: int = 0, **buffer_args: Any) 
         with buffer._known().filled_on_host() as engine:
             for position, stream in enumerate(streams):
                 for steps in _runs(dataset[position], engine.schema.fields):
-                    warn_of(engine.add_steps(steps, stream, None, True), stacklevel=2)
+                    engine.add_steps(steps, stream, None, True)
                     # For `Sequences` whose episode_end is only one flag.
-                    engine.end_episodes(np.array([stream], np.int64), keeps_filler_due=False)
+                    engine.end_episodes(np.array([stream], np.int64))
+            engine.end_dataset()
     except BaseException:
         buffer.close()
         raise

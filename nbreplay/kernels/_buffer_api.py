@@ -101,7 +101,7 @@ def _add(
 @kernel
 def _end_episode(state: State, stream: int) -> None:
     _check_stream(state, stream)
-    _engine.end_episode(state.core, stream)
+    _engine.end_episode(state.core, stream, True)
 
 
 @refusal

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbreplay.kernels import _selector, _view
+from nbreplay.kernels._evidence import refuse_steps
 from nbreplay.kernels._items import (
     DEAD,
     Items,
@@ -30,6 +31,7 @@ from nbreplay.kernels._ring import (
     span_bytes,
     write_leaves,
 )
+from nbreplay.kernels._room import refuse_overflow, refuse_overwrite
 
 # A batch's targets are the view's leaves, then these two.
 ID_TARGET, WEIGHT_TARGET = -2, -1
@@ -89,13 +91,17 @@ def _check_priorities(name: str, priorities: np.ndarray, largest: float) -> None
 
 
 @inline
-def follow_view(core: Core, stream: int, oldest: int, settled: int) -> None:
-    """Ends the items before row `oldest`, then starts the new ones before row `settled`."""
-    items = core.items
+def follow_view(core: Core, stream: int, oldest: int, settled: int) -> int:
+    """Ends the items before row `oldest`, then starts the new ones before row `settled`.
+
+    Returns how many of those that ended were still in a queue.
+    """
+    items, dropped = core.items, 0
     queue = items.queues[stream]
     for row in range(queue.oldest, min(oldest, queue.settled)):
         slot = slot_of(queue.rows, stream, row)
         if items.alive[slot]:
+            dropped += _selector.is_queued(core.selector, slot)
             drop_oldest_item(items, stream, slot)
             _selector.on_death(core.selector, items, stream, slot)
     queue.oldest = max(queue.oldest, oldest)
@@ -106,6 +112,7 @@ def follow_view(core: Core, stream: int, oldest: int, settled: int) -> None:
             append_item(items, stream, slot, extent)
             _selector.on_birth(core.selector, items, stream, row, slot)
     queue.settled = max(queue.settled, settled)
+    return dropped
 
 
 @inline
@@ -115,16 +122,43 @@ def plan_rows(core: Core, steps: Incoming) -> int:
     for j in range(n):
         stream = steps.streams[j]
         rows = _view.plan_steps(core.view_state, core.ring, stream, steps.sources, j, n, steps.plan)
-        most = max(most, rows)
+        most = max(most, rows[0] + rows[1])
     return most
 
 
 @inline
-def add_steps(core: Core, steps: Incoming, with_priorities: bool) -> bool:
-    """Returns whether some of these steps have already been pushed out by the others."""
+def check_steps(core: Core, steps: Incoming, is_trial_run: bool) -> None:
+    """Plans the steps, or refuses them. Unless it is a trial run, they must then be stored."""
+    view, ring, counters = core.view_state, core.ring, core.counters[0]
+    n, has_drawn = len(steps.streams), counters.samples > counters.samples_at_clear
+    at_least = with_undrawn = 0
+    for j in range(n):
+        stream = steps.streams[j]
+        rows, reused = _view.plan_steps(view, ring, stream, steps.sources, j, n, steps.plan)
+        held = _selector.rows_to_hold(
+            core.selector, view, ring, core.items, stream, rows, has_drawn
+        )
+        at_least, with_undrawn = (
+            max(at_least, max(rows + reused, held[0])),
+            max(with_undrawn, held[1]),
+        )
+    if at_least > ring.geometry[0].rows:
+        refuse_overflow(max(at_least, with_undrawn), ring.geometry[0].rows, len(ring.written))
+    if with_undrawn > ring.geometry[0].rows:
+        refuse_overwrite(with_undrawn, len(ring.written))
+    if not counters.is_trusted:
+        verdict = _view.judge_steps(
+            view, ring, counters, steps.sources, steps.streams, n, steps.plan, is_trial_run
+        )
+        if verdict != _view.SOUND:
+            refuse_steps(verdict)
+
+
+@inline
+def add_steps(core: Core, steps: Incoming, with_priorities: bool) -> None:
     if with_priorities:
         _check_priorities("priority", steps.priorities, _selector.largest_priority(core.selector))
-    overflows = plan_rows(core, steps) > core.ring.geometry[0].rows
+    check_steps(core, steps, False)
     counters, j = core.counters[0], 0
     for step in range(len(steps.plan)):
         stream, how = steps.streams[j], int(steps.plan[step])
@@ -136,18 +170,17 @@ def add_steps(core: Core, steps: Incoming, with_priorities: bool) -> bool:
             priority = steps.priorities[step] if with_priorities else np.nan
             _selector.on_row(core.selector, core.items, stream, row, priority)
             oldest, settled = _view.item_rows(core.view_state, core.ring, stream)
-            follow_view(core, stream, oldest, settled)
+            counters.dropped_items += follow_view(core, stream, oldest, settled)
             counters.inserts += 1
         end_change(core)
         j = j + 1 if j + 1 < len(steps.streams) else 0
     _selector.commit(core.selector, core.items)
-    return overflows
 
 
 @inline
-def end_episode(core: Core, stream: int) -> None:
+def end_episode(core: Core, stream: int, as_truncated: bool) -> None:
     begin_change(core, stream, False)
-    _view.close_episode(core.view_state, core.ring, core.counters[0], stream)
+    _view.close_episode(core.view_state, core.ring, core.counters[0], stream, as_truncated)
     oldest, settled = _view.item_rows(core.view_state, core.ring, stream)
     follow_view(core, stream, oldest, settled)
     end_change(core)
@@ -156,6 +189,7 @@ def end_episode(core: Core, stream: int) -> None:
 
 @inline
 def clear(core: Core) -> None:
+    core.counters[0].samples_at_clear = core.counters[0].samples
     for stream in range(len(core.ring.written)):
         begin_change(core, stream, False)
         _view.forget_episode(core.view_state, stream)

@@ -5,27 +5,28 @@
 
 import numpy as np
 
-from nbreplay.kernels import _engine, _pieces, _readahead, _restore, _selector, _view
+from nbreplay.kernels import _engine, _pieces, _readahead, _restore, _selector
 from nbreplay.kernels._jit import kernel, nogil_kernel
-from nbreplay.kernels._lookup import NOT_FOUND, find_step
+from nbreplay.kernels._lookup import find_step
 from nbreplay.kernels._pinned import Pinned, unpin
+from nbreplay.kernels._ring import flag_newest_row
 
 
 @kernel
-def add(pinned: Pinned, steps: Pinned, with_priorities: bool, lookup: Pinned, step: int) -> int:
-    """Returns the notices that the user should now be warned of.
+def add(core: Pinned, steps: Pinned, with_priorities: bool, lookup: Pinned, step: int) -> bool:
+    """Unless `step` is 0, the sources are first looked up in the dict with that `id`.
 
-    Unless `step` is 0, the sources are first looked up in the dict with that `id`. If that fails,
-    nothing is added, and it returns NOT_FOUND.
+    If that fails, nothing is added, and it returns False.
     """
     if step and not find_step(unpin(lookup), step, unpin(steps).sources):
-        return NOT_FOUND
-    core = unpin(pinned)
-    overflowed = _engine.add_steps(core, unpin(steps), with_priorities)
-    counters = core.counters[0]
-    news = counters.noticed & ~counters.warned
-    counters.warned |= news
-    return news | (_view.OVERFLOWED if overflowed else 0)
+        return False
+    _engine.add_steps(unpin(core), unpin(steps), with_priorities)
+    return True
+
+
+@kernel
+def check_steps(core: Pinned, steps: Pinned) -> None:
+    _engine.check_steps(unpin(core), unpin(steps), True)
 
 
 @kernel
@@ -34,9 +35,15 @@ def count_rows(core: Pinned, steps: Pinned) -> int:
 
 
 @kernel
-def end_episodes(core: Pinned, streams: np.ndarray) -> None:
+def end_episodes(core: Pinned, streams: np.ndarray, as_truncated: bool) -> None:
     for stream in streams:
-        _engine.end_episode(unpin(core), stream)
+        _engine.end_episode(unpin(core), stream, as_truncated)
+
+
+@kernel
+def flag_newest_rows(core: Pinned, streams: np.ndarray, leaf: int, true: int, unless: int) -> None:
+    for stream in streams:
+        flag_newest_row(unpin(core).ring, stream, leaf, true, unless)
 
 
 @kernel

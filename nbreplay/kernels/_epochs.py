@@ -4,7 +4,7 @@
 first draw that finds none there.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from nbreplay.kernels._items import Items, item_count
 from nbreplay.kernels._jit import implements, inline
 from nbreplay.kernels._memory import prefetch, record
 from nbreplay.kernels._rng import fraction, reserve, scramble
+from nbreplay.kernels._room import rows_with_undrawn
 
+SETTINGS = record(overwrites=np.bool_)
 PROGRESS = record(
     undrawn=np.int64,
     # These are enough to undo the draws of one call, and are zeros between operations.
@@ -26,6 +28,7 @@ _LOOKAHEAD = 16
 
 
 class EpochsState(NamedTuple):
+    settings: np.ndarray  # One SETTINGS.
     progress: np.ndarray  # One PROGRESS.
     pool: np.ndarray  # Slots, as uint32.
     places: np.ndarray  # For each slot, where it is in `pool`.
@@ -45,6 +48,21 @@ def _swap(selector: EpochsState, one: int, other: int) -> int:
     pool[one], selector.places[second] = second, one
     pool[other], selector.places[first] = first, other
     return int(first)
+
+
+@implements(_selector.rows_to_hold, EpochsState)
+def _rows_to_hold(
+    selector: EpochsState,
+    view: Any,
+    ring: Any,
+    items: Items,
+    stream: int,
+    new_rows: int,
+    has_drawn: bool,
+) -> tuple[int, int]:
+    if has_drawn or selector.settings[0].overwrites:
+        return 0, 0
+    return rows_with_undrawn(view, ring, items, stream, new_rows, items.alive)
 
 
 @implements(_selector.on_birth, EpochsState)

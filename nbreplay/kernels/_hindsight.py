@@ -6,15 +6,18 @@ import numpy as np
 
 from nbreplay.kernels import _view
 from nbreplay.kernels._items import DEAD, Items, row_of
-from nbreplay.kernels._jit import implements, inline
+from nbreplay.kernels._jit import implements, inline, refusal
 from nbreplay.kernels._memory import CHUNK, copy_few_bytes, prefetch, record, stack_array
+from nbreplay.kernels._refusals import RefusedValueError
 from nbreplay.kernels._ring import Ring, decode_rows, is_compressed, slot_of, span_bytes
 from nbreplay.kernels._rng import fraction, reserve
-from nbreplay.kernels._transitions import STEP, TransitionsState
+from nbreplay.kernels._transitions import STEP, TERMINATED, TransitionsState
 
 FUTURE, FINAL, EPISODE = range(3)
 
-SETTINGS = record(strategy=np.int64, ratio=np.float64, logged_episodes=np.int64)
+SETTINGS = record(
+    strategy=np.int64, ratio=np.float64, logged_episodes=np.int64, takes_terminated=np.bool_
+)
 GOAL_LEAF = record(achieved=np.int64, desired=np.int64)
 BOUNDS = record(first_row=np.int64, last_row=np.int64)  # Of the first and newest observations.
 
@@ -28,6 +31,17 @@ class HindsightState(NamedTuple):
     entries: np.ndarray  # For each step's slot, its episode's place in `log`.
 
 
+@refusal
+def _refuse_terminated(stream: int, time: int) -> None:
+    raise RefusedValueError(
+        "terminated: a step has it (stream {}, step {} of this call), and Hindsight cannot tell "
+        "if that holds for a new goal. Give the view compute_terminated: a function like "
+        "compute_reward, or 'stored' if the flag does not depend on the goal",
+        stream,
+        time,
+    )
+
+
 @implements(_view.plan_steps, HindsightState)
 def _plan_steps(
     view: HindsightState,
@@ -37,8 +51,28 @@ def _plan_steps(
     first: int,
     n: int,
     plan: np.ndarray,
+) -> tuple[int, int]:
+    rows = _view.plan_steps(view.transitions, ring, stream, sources, first, n, plan)
+    for step in range(first, 0 if view.settings[0].takes_terminated else len(plan), n):
+        if plan[step] & TERMINATED:
+            _refuse_terminated(stream, step // n)
+    return rows
+
+
+@implements(_view.judge_steps, HindsightState)
+def _judge_steps(
+    view: HindsightState,
+    ring: Ring,
+    counters: Any,
+    sources: np.ndarray,
+    streams: np.ndarray,
+    n: int,
+    plan: np.ndarray,
+    is_trial_run: bool,
 ) -> int:
-    return _view.plan_steps(view.transitions, ring, stream, sources, first, n, plan)
+    return _view.judge_steps(
+        view.transitions, ring, counters, sources, streams, n, plan, is_trial_run
+    )
 
 
 @inline
@@ -77,8 +111,10 @@ def _restore_view(view: HindsightState, ring: Ring, items: Items, stream: int) -
 
 
 @implements(_view.close_episode, HindsightState)
-def _close_episode(view: HindsightState, ring: Ring, counters: Any, stream: int) -> None:
-    _view.close_episode(view.transitions, ring, counters, stream)
+def _close_episode(
+    view: HindsightState, ring: Ring, counters: Any, stream: int, as_truncated: bool
+) -> None:
+    _view.close_episode(view.transitions, ring, counters, stream, as_truncated)
 
 
 @implements(_view.forget_episode, HindsightState)
@@ -89,6 +125,11 @@ def _forget_episode(view: HindsightState, stream: int) -> None:
 @implements(_view.item_rows, HindsightState)
 def _item_rows(view: HindsightState, ring: Ring, stream: int) -> tuple[int, int]:
     return _view.item_rows(view.transitions, ring, stream)
+
+
+@implements(_view.first_needed_row, HindsightState)
+def _first_needed_row(view: HindsightState, ring: Ring, stream: int, row: int) -> int:
+    return _view.first_needed_row(view.transitions, ring, stream, row)
 
 
 @implements(_view.item_extent, HindsightState)

@@ -4,7 +4,7 @@ Streams advance unevenly, so an item can die anywhere in that order. It is a cir
 both ways. `Fifo` takes from its front, and `Newest` reads from its back.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from nbreplay.kernels import _selector
 from nbreplay.kernels._items import Items
 from nbreplay.kernels._jit import implements, inline
 from nbreplay.kernels._memory import record
+from nbreplay.kernels._room import rows_with_undrawn
 
-SETTINGS = record(is_queue=np.bool_)
+SETTINGS = record(is_queue=np.bool_, overwrites=np.bool_)
 PROGRESS = record(front=np.int64, count=np.int64)
 TENTATIVE = record(count=np.int64, last=np.int64)
 LINK = record(older=np.uint32, newer=np.uint32)
@@ -36,6 +37,26 @@ def _unlink(selector: LineState, slot: int) -> None:
     progress.count -= 1
     if progress.front == slot:
         progress.front = link.newer
+
+
+@implements(_selector.rows_to_hold, LineState)
+def _rows_to_hold(
+    selector: LineState,
+    view: Any,
+    ring: Any,
+    items: Items,
+    stream: int,
+    new_rows: int,
+    has_drawn: bool,
+) -> tuple[int, int]:
+    if selector.settings[0].overwrites:
+        return 0, 0
+    return rows_with_undrawn(view, ring, items, stream, new_rows, selector.listed)
+
+
+@implements(_selector.is_queued, LineState)
+def _is_queued(selector: LineState, slot: int) -> bool:
+    return selector.settings[0].is_queue & selector.listed[slot]
 
 
 @implements(_selector.on_birth, LineState)

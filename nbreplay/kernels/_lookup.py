@@ -51,7 +51,6 @@ FORM = record(
     cell=np.int64,  # The address of room for it, once cast.
 )
 
-NOT_FOUND = -1  # In place of the notices of `add`.
 _NOT_TAKEN = 0  # In place of an address.
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 

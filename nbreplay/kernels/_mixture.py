@@ -37,6 +37,11 @@ def _largest_priority(mixture: MixtureState) -> float:
     return min(_selector.largest_priority(mixture.first), _selector.largest_priority(mixture.rest))
 
 
+@implements(_selector.is_queued, MixtureState)
+def _is_queued(mixture: MixtureState, slot: int) -> bool:
+    return _selector.is_queued(mixture.first, slot) | _selector.is_queued(mixture.rest, slot)
+
+
 @implements(_selector.on_row, MixtureState)
 def _on_row(mixture: MixtureState, items: Items, stream: int, row: int, priority: float) -> None:
     _selector.on_row(mixture.first, items, stream, row, priority)

@@ -163,6 +163,21 @@ def append_row(ring: Ring, stream: int, sources: np.ndarray, step: int) -> int:
 
 
 @inline
+def flag_newest_row(ring: Ring, stream: int, leaf: int, true: int, unless: int) -> None:
+    """Gives a leaf the bytes of the number `true`, unless that leaf or the leaf `unless` is set."""
+    if ring.written[stream] == 0:
+        return
+    slot = slot_of(ring.geometry[0].rows, stream, ring.written[stream] - 1)
+    for column in (ring.columns[leaf], ring.columns[unless]):
+        for byte in range(column.width):
+            if ring.data[column.start + slot * column.stride + byte]:
+                return
+    column = ring.columns[leaf]
+    for byte in range(column.width):
+        ring.data[column.start + slot * column.stride + byte] = (true >> (8 * byte)) & 0xFF
+
+
+@inline
 def write_mask(target: Any, item: int, length: int, steps: int) -> None:
     """Marks the first `steps` of an item's `length`, unless the batch leaves the mask out."""
     mask = span_bytes(target)

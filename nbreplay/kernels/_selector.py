@@ -21,6 +21,24 @@ def largest_priority(selector: Any) -> float:
 
 
 @interface
+def rows_to_hold(
+    selector: Any, view: Any, ring: Any, items: Items, stream: int, new_rows: int, has_drawn: bool
+) -> tuple[int, int]:
+    """The rows that a ring needs for a call's new ones and those that must not be overwritten.
+
+    The first keeps the steps whose items are still to come, and the second the undrawn items.
+    `has_drawn` is whether there has been a draw since the buffer was made or cleared.
+    """
+    return 0, 0
+
+
+@interface
+def is_queued(selector: Any, slot: int) -> bool:
+    """Whether the item waits in a queue, so that overwriting it is a loss to be counted."""
+    return False
+
+
+@interface
 def on_row(selector: Any, items: Items, stream: int, row: int, priority: float) -> None:
     """A step was stored at `row`. Its priority is NaN if none was given."""
 

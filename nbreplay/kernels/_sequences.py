@@ -1,7 +1,7 @@
 """The kernels of the `Sequences` view: an item is a window of rows.
 
-Without end flags, a stream is one episode until it is cleared. A batch adds the mask, if there
-are any.
+Without end flags, a stream is one episode until it is cleared or interrupted. A batch adds the
+mask, if there are any.
 """
 
 from typing import Any, NamedTuple
@@ -34,8 +34,13 @@ from nbreplay.kernels._ring import (
     write_mask,
 )
 
+# The phases of a stream.
+CLOSED, OPEN = 0, 1
+INTERRUPTED = 2  # Open, but its next row starts another episode.
+
 SETTINGS = record(length=np.int64, period=np.int64, min_length=np.int64)
-EPISODE = record(first_row=np.int64, is_open=np.bool_)
+# `earlier_first_row` matters only within the step that ends an interrupted episode.
+EPISODE = record(first_row=np.int64, earlier_first_row=np.int64, phase=np.uint8)
 
 # Reads run this many bytes ahead of the copy. Past that, the processor's own prefetch takes over.
 _LOOKAHEAD_BYTES = 4096
@@ -58,42 +63,57 @@ def _write_step(
     how: int,
 ) -> int:
     episode, row = view.episodes[stream], append_row(ring, stream, sources, step)
-    if not episode.is_open:
-        episode.first_row, episode.is_open = row, True
+    if episode.phase != OPEN:
+        _view.close_episode(view, ring, counters, stream, False)
+        episode.earlier_first_row, episode.first_row, episode.phase = episode.first_row, row, OPEN
     for leaf in view.end_leaves:
         if span_bytes(sources[leaf])[step]:
-            _view.close_episode(view, ring, counters, stream)
+            _view.close_episode(view, ring, counters, stream, False)
     return row
 
 
 @implements(_view.close_episode, SequencesState)
-def _close_episode(view: SequencesState, ring: Ring, counters: Any, stream: int) -> None:
+def _close_episode(
+    view: SequencesState, ring: Ring, counters: Any, stream: int, as_truncated: bool
+) -> None:
     episode = view.episodes[stream]
-    if episode.is_open and len(view.end_leaves):
-        episode.is_open = False
+    if episode.phase != CLOSED and len(view.end_leaves):
+        episode.phase = CLOSED
         counters.episodes += 1
 
 
 @implements(_view.forget_episode, SequencesState)
 def _forget_episode(view: SequencesState, stream: int) -> None:
-    view.episodes[stream].is_open = False
+    view.episodes[stream].phase = CLOSED
 
 
 @implements(_view.item_rows, SequencesState)
 def _item_rows(view: SequencesState, ring: Ring, stream: int) -> tuple[int, int]:
     episode, written = view.episodes[stream], ring.written[stream]
     oldest = max(0, written - ring.geometry[0].rows)
-    if episode.is_open:
+    if episode.phase != CLOSED:
         return oldest, max(episode.first_row, written - view.settings[0].length + 1)
     return oldest, written
+
+
+@implements(_view.first_needed_row, SequencesState)
+def _first_needed_row(view: SequencesState, ring: Ring, stream: int, row: int) -> int:
+    settings, episode, written = view.settings[0], view.episodes[stream], ring.written[stream]
+    if row > episode.first_row:  # On to the next row where a window starts.
+        row += (episode.first_row - row) % settings.period
+    is_too_short = episode.phase == INTERRUPTED and written - row < settings.min_length
+    return written if is_too_short else row
 
 
 @implements(_view.item_extent, SequencesState)
 def _item_extent(view: SequencesState, ring: Ring, stream: int, row: int, slot: int) -> int:
     """A window is settled as soon as it is full or cut short, so it ends at the newest row."""
-    settings = view.settings[0]
-    extent = min(settings.length, ring.written[stream] - row)
-    on_period = (row - view.episodes[stream].first_row) % settings.period == 0
+    settings, episode = view.settings[0], view.episodes[stream]
+    first_row, stop = episode.first_row, ring.written[stream]
+    if row < first_row:  # Or else just before it, in an episode that was interrupted.
+        first_row, stop = episode.earlier_first_row, first_row
+    extent = min(settings.length, stop - row)
+    on_period = (row - first_row) % settings.period == 0
     return extent if on_period and extent >= settings.min_length else 0
 
 
@@ -106,15 +126,17 @@ def _item_steps(view: SequencesState, ring: Ring, items: Items, slot: int) -> in
 def _restore_view(view: SequencesState, ring: Ring, items: Items, stream: int) -> None:
     settings, episode, queue = view.settings[0], view.episodes[stream], items.queues[stream]
     written, reached = ring.written[stream], 0
-    if not 0 <= episode.first_row <= written - episode.is_open:
+    if episode.phase > INTERRUPTED:
+        raise ValueError("the latest episode's phase is impossible")
+    if not 0 <= episode.first_row <= written - (episode.phase != CLOSED):
         raise ValueError("the latest episode starts outside its stream's rows")
-    shortest = settings.min_length if len(view.end_leaves) else settings.length
     oldest_slot = slot_of(queue.rows, stream, queue.oldest)
     for row in range(queue.oldest, queue.settled):
         slot = slot_after(stream * queue.rows, queue.rows, oldest_slot, row - queue.oldest)
         if items.alive[slot]:
             extent = extent_of(items, slot)
-            if not (shortest <= extent <= settings.length and reached <= row + extent <= written):
+            is_sized = settings.min_length <= extent <= settings.length
+            if not (is_sized and reached <= row + extent <= written):
                 raise ValueError("a sequence has a length that its rows cannot give")
             reached = row + extent
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbreplay.kernels import _view
+from nbreplay.kernels._frames import frames_behind
 from nbreplay.kernels._items import Items
 from nbreplay.kernels._jit import implements
 from nbreplay.kernels._memory import record
@@ -26,7 +27,14 @@ TERMINATED = 2
 TRUNCATED = 4
 FIRST = 8  # An episode's first frame, where stacks are padded. Whole stacks need none.
 WHOLE_NEXT = 16  # The step's next_obs is a whole stack, in the rows after it.
-ENDS = TERMINATED | TRUNCATED
+BROKEN = 32  # Its episode ended there, with neither flag.
+FLAGS = TERMINATED | TRUNCATED
+ENDS = FLAGS | BROKEN
+
+# A step's plan is its row's marks (FIRST if it starts an episode) with these, or else FILLER.
+IN_PLACE = 64  # It comes after a flag, and starts at that step's final observation.
+BREAKS = 128  # It does not follow on from its open episode.
+FILLER = 0
 
 # The phases of a stream.
 CLOSED = 0  # The next step starts an episode.
@@ -51,7 +59,10 @@ SETTINGS = record(
     summed_rewards=np.int64,  # The numbers in a reward, or 0 if it is copied as it is.
     repeat_padding=np.bool_,
     drops_filler=np.bool_,
-    suspects_filler=np.bool_,
+    judges_order=np.bool_,
+    judges_resets=np.bool_,
+    expects_vector=np.bool_,  # Whether the steps are likely to be a vector environment's,
+    lacks_mode=np.bool_,  # and one whose autoreset mode the view was not given.
 )
 EPISODE = record(phase=np.int64, first_row=np.int64, last_step=np.int64)
 
@@ -60,6 +71,7 @@ class TransitionsState(NamedTuple):
     settings: np.ndarray  # One SETTINGS.
     units: np.ndarray  # For each leaf of obs, the unit in which its frames are interleaved.
     step_widths: np.ndarray  # For each leaf of a batch up to discount, the bytes of one step.
+    is_of_last_step: np.ndarray  # For each leaf, whether an item has its last transition's.
     episodes: np.ndarray  # An EPISODE for each stream.
     marks: np.ndarray  # A byte for each slot.
     scratch: np.ndarray  # Room for two interleaved stacks, taken apart.
@@ -78,6 +90,16 @@ def _item_rows(view: TransitionsState, ring: Ring, stream: int) -> tuple[int, in
     if episode.phase == OPEN:
         return oldest, max(episode.first_row, written - settings.window)
     return oldest, written
+
+
+@implements(_view.first_needed_row, TransitionsState)
+def _first_needed_row(view: TransitionsState, ring: Ring, stream: int, row: int) -> int:
+    rows, written = ring.geometry[0].rows, ring.written[stream]
+    slot = slot_of(rows, stream, row)
+    if row >= written or not view.marks[slot] & STEP:
+        return written
+    frames = view.settings[0].frames
+    return row - frames_behind(view.marks, FIRST, stream * rows, rows, slot, frames)
 
 
 @implements(_view.item_extent, TransitionsState)
@@ -113,7 +135,7 @@ def _restore_view(view: TransitionsState, ring: Ring, items: Items, stream: int)
         marks = int(view.marks[slot])
         if marks & STEP:
             whole = settings.given_frames > 1 and (marks & ENDS) != 0
-            sound = marks < 2 * WHOLE_NEXT and (whole or not marks & WHOLE_NEXT)
+            sound = marks < 2 * BROKEN and (whole or not marks & WHOLE_NEXT)
             sound &= row + (settings.frames if marks & WHOLE_NEXT else 1) < written
         else:
             sound = marks == 0 and not items.alive[slot]

@@ -37,13 +37,14 @@ def _read_windows(
     view: TransitionsState,
     ring: Ring,
     slots: np.ndarray,
+    last_slots: np.ndarray,
     next_slots: np.ndarray,
     targets: np.ndarray,
     item: int,
     n_step: int,
     gamma: float,
 ) -> None:
-    """Writes what depends on an item's window, and finds the slot of its next_obs."""
+    """Writes what depends on an item's window, and finds its last step and its next_obs."""
     settings, rows = view.settings[0], ring.geometry[0].rows
     terminated = span_bytes(targets[settings.terminated_leaf])
     truncated = span_bytes(targets[settings.terminated_leaf + 1])
@@ -54,7 +55,7 @@ def _read_windows(
     for i in range(len(slots)):
         slot, start = slots[i], ring_start(rows, slots[i])
         steps = window_steps(view.marks, ENDS, start, rows, slot, n_step)
-        last = slot_after(start, rows, slot, steps - 1)
+        last = last_slots[i] = slot_after(start, rows, slot, steps - 1)
         marks = view.marks[last]
         next_slots[i] = slot_after(start, rows, last, settings.frames if marks & WHOLE_NEXT else 1)
         ended = (marks & TERMINATED) != 0
@@ -124,16 +125,19 @@ def _read_transitions(
     settings = view.settings[0]
     n_step = n_step if n_step else settings.n_step
     gamma = gamma if gamma >= 0.0 else settings.gamma
+    last_slots = part(stack_array(CHUNK, np.int64), 0, len(slots))
     next_slots = part(stack_array(CHUNK, np.int64), 0, len(slots))
     for i in range(len(slots)):
         prefetch(view.marks, slots[i])
         next_slots[i] = slots[i] + n_step  # A guess, right for all but the ends of episodes.
     prefetch_rows(ring, slots)
     prefetch_rows(ring, next_slots)
-    _read_windows(view, ring, slots, next_slots, targets, item, n_step, gamma)
+    _read_windows(view, ring, slots, last_slots, next_slots, targets, item, n_step, gamma)
     copied = settings.reward_leaf if settings.summed_rewards else settings.reward_leaf + 1
     read_leaves(ring, slots, targets, item, settings.obs_leaves, copied)
-    read_leaves(ring, slots, targets, item, settings.terminated_leaf + 2, len(ring.columns))
+    for leaf in range(settings.terminated_leaf + 2, len(ring.columns)):
+        steps = last_slots if view.is_of_last_step[leaf] else slots
+        read_leaves(ring, steps, targets, item, leaf, leaf + 1)
     if settings.frames > 1:
         _read_stacks(view, ring, slots, next_slots, targets, item)
     else:

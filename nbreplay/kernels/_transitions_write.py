@@ -11,9 +11,14 @@ from nbreplay.kernels._memory import part, same_bytes
 from nbreplay.kernels._refusals import RefusedValueError
 from nbreplay.kernels._ring import Ring, leaf_equals, slot_of, span_bytes, write_leaf, write_leaves
 from nbreplay.kernels._transitions import (
+    BREAKS,
+    BROKEN,
     CLOSED,
     ENDS,
+    FILLER,
     FIRST,
+    FLAGS,
+    IN_PLACE,
     JUST_ENDED,
     OPEN,
     STEP,
@@ -23,17 +28,11 @@ from nbreplay.kernels._transitions import (
     TransitionsState,
 )
 
-# A step's plan is its row's marks (FIRST if it starts an episode), with these.
-FILLER = 32
-_BREAKS = 64
-_LOOKS_LIKE_FILLER = 128
-
 UNSHIFTED = (
     "next_obs: with stacked=True, expected obs shifted by one frame, as the episode goes on; "
     "got another stack (stream {}, step {} of this call). Check frame_stack and stack_axis, "
     "and set autoreset if the environment emits filler steps"
 )
-_ENOUGH_BREAKS_TO_WARN = 16
 
 
 @viewer
@@ -108,16 +107,15 @@ def plan_of(settings: Any, sources: np.ndarray, step: int, phase: int, follows: 
     how |= TERMINATED if span_bytes(sources[settings.terminated_leaf])[step] else 0
     how |= TRUNCATED if span_bytes(sources[settings.terminated_leaf + 1])[step] else 0
     if not (follows and phase == OPEN):
-        how |= FIRST | (_BREAKS if phase == OPEN else 0)
-        how |= _LOOKS_LIKE_FILLER if follows and settings.suspects_filler else 0
+        how |= FIRST | (BREAKS if phase == OPEN else 0) | (IN_PLACE if follows else 0)
     return how
 
 
 @inline
 def phase_after(how: int) -> int:
-    if how & FILLER:
+    if how == FILLER or how & BROKEN:
         return CLOSED
-    return JUST_ENDED if how & ENDS else OPEN
+    return JUST_ENDED if how & FLAGS else OPEN
 
 
 @inline
@@ -127,21 +125,20 @@ def next_frames(settings: Any, how: int) -> int:
 
 
 @inline
-def rows_needed(view: TransitionsState, ring: Ring, stream: int, how: int, is_first: bool) -> int:
-    """A call's first step also needs the stored frames of its obs."""
-    settings = view.settings[0]
-    if how & FILLER:
+def rows_taken(settings: Any, how: int) -> int:
+    if how == FILLER:
         return 0
-    if how & FIRST:
-        return settings.given_frames + next_frames(settings, how)
-    stored = ring.written[stream] - view.episodes[stream].first_row + settings.given_frames - 1
-    return (min(settings.frames, stored) if is_first else 0) + next_frames(settings, how)
+    return (settings.given_frames if how & FIRST else 0) + next_frames(settings, how)
 
 
 @inline
-def are_mostly_breaks(settings: Any, breaks: int, inserts: int) -> bool:
-    mostly = breaks >= max(_ENOUGH_BREAKS_TO_WARN, inserts // 2 + 1)
-    return mostly and max(settings.window, settings.frames) > 1
+def rows_reused(view: TransitionsState, ring: Ring, stream: int, how: int) -> int:
+    """The frames of its obs that a stream's next step finds stored."""
+    if how == FILLER or how & FIRST:
+        return 0
+    settings = view.settings[0]
+    stored = ring.written[stream] - view.episodes[stream].first_row + settings.given_frames - 1
+    return min(settings.frames, stored)
 
 
 @implements(_view.plan_steps, TransitionsState)
@@ -153,7 +150,7 @@ def _plan_steps(
     first: int,
     n: int,
     plan: np.ndarray,
-) -> int:
+) -> tuple[int, int]:
     settings, phase, rows = view.settings[0], view.episodes[stream].phase, 0
     for step in range(first, len(plan), n):
         if phase == CLOSED:
@@ -168,9 +165,9 @@ def _plan_steps(
             if not how & ENDS:
                 _refuse_unshifted(stream, step // n)
             how |= WHOLE_NEXT
-        rows += rows_needed(view, ring, stream, how, step == first)
+        rows += rows_taken(settings, how)
         plan[step], phase = how, phase_after(how)
-    return rows
+    return rows, rows_reused(view, ring, stream, int(plan[first])) if first < len(plan) else 0
 
 
 @helper
@@ -211,16 +208,12 @@ def _write_step(
     how: int,
 ) -> int:
     settings, episode = view.settings[0], view.episodes[stream]
-    if how & FILLER:
+    if how == FILLER:
         episode.phase = CLOSED
         return _view.NO_ROW
-    if how & _LOOKS_LIKE_FILLER:
-        counters.noticed |= _view.UNDECLARED_AUTORESET
-    if how & _BREAKS:
-        _view.close_episode(view, ring, counters, stream)
+    if how & BREAKS:
+        _view.close_episode(view, ring, counters, stream, False)
         counters.breaks += 1
-        if are_mostly_breaks(settings, counters.breaks, counters.inserts):
-            counters.noticed |= _view.MOSTLY_BREAKS
     if how & FIRST:
         write_frames(view, ring, stream, sources, step, False, settings.given_frames)
         _append_rows(view, ring, stream, settings.given_frames)
@@ -234,17 +227,20 @@ def _write_step(
     write_frames(view, ring, stream, sources, step, True, next_frames(settings, how))
     _append_rows(view, ring, stream, next_frames(settings, how))
     episode.phase = phase_after(how)
-    counters.episodes += episode.phase == JUST_ENDED
+    counters.episodes += episode.phase != OPEN
     return row
 
 
 @implements(_view.close_episode, TransitionsState)
-def _close_episode(view: TransitionsState, ring: Ring, counters: Any, stream: int) -> None:
+def _close_episode(
+    view: TransitionsState, ring: Ring, counters: Any, stream: int, as_truncated: bool
+) -> None:
     episode = view.episodes[stream]
-    if episode.phase == OPEN:  # A filler step that is due is still due.
-        view.marks[slot_of(ring.geometry[0].rows, stream, ring.written[stream] - 2)] |= TRUNCATED
+    if episode.phase == OPEN:
+        slot = slot_of(ring.geometry[0].rows, stream, ring.written[stream] - 2)
+        view.marks[slot] |= TRUNCATED if as_truncated else BROKEN
         counters.episodes += 1
-        episode.phase = CLOSED
+    episode.phase = CLOSED
 
 
 @implements(_view.forget_episode, TransitionsState)

@@ -14,28 +14,50 @@ from nbreplay.kernels._memory import record
 from nbreplay.kernels._ring import Ring
 
 STATS = ("inserts", "samples", "dropped_updates", "episodes", "breaks")
+# What `_evidence` has seen of a buffer's first steps.
+EVIDENCE = (
+    *("is_trusted", "judged_steps"),
+    *("watched_stream", "watched_steps", "watched_breaks"),
+    *("judged_starts", "odd_starts", "has_zero_rewards"),
+)
 # Checkpoints hold each of these by its name.
 COUNTERS = record(
-    **dict.fromkeys(STATS, np.int64),
-    noticed=np.int64,  # The notices below that have come up,
-    warned=np.int64,  # and those of them that the user has been told of.
+    **dict.fromkeys((*STATS, "dropped_items", "samples_at_clear", *EVIDENCE), np.int64)
 )
-OVERFLOWED = 1
-MOSTLY_BREAKS = 2
-UNDECLARED_AUTORESET = 4
 
+SOUND = 0  # The verdict on steps that may be stored.
 NO_ROW = -1
 
 
 @interface
 def plan_steps(
     view: Any, ring: Ring, stream: int, sources: np.ndarray, first: int, n: int, plan: np.ndarray
-) -> int:
+) -> tuple[int, int]:
     """Checks one stream's steps `first, first + n, ...`, and changes nothing.
 
-    Notes in `plan` how to store each, and returns the number of rows that they will take.
+    Notes in `plan` how to store each, and returns the number of rows that they will take, and of
+    those already stored that they need.
     """
-    return len(plan) // n
+    return len(plan) // n, 0
+
+
+@interface
+def judge_steps(
+    view: Any,
+    ring: Ring,
+    counters: Any,
+    sources: np.ndarray,
+    streams: np.ndarray,
+    n: int,
+    plan: np.ndarray,
+    is_trial_run: bool,
+) -> int:
+    """The verdict on a planned call, while the buffer does not trust its writers yet.
+
+    If it is SOUND, and the steps are about to be stored, the counters take in their evidence.
+    """
+    counters.is_trusted |= not is_trial_run
+    return SOUND
 
 
 @interface
@@ -47,8 +69,8 @@ def write_step(
 
 
 @interface
-def close_episode(view: Any, ring: Ring, counters: Any, stream: int) -> None:
-    """Ends the stream's open episode, if it has one."""
+def close_episode(view: Any, ring: Ring, counters: Any, stream: int, as_truncated: bool) -> None:
+    """Ends the stream's open episode, if it has one. Its next step is no filler."""
 
 
 @interface
@@ -68,6 +90,12 @@ def restore_view(view: Any, ring: Ring, items: Items, stream: int) -> None:
 def item_rows(view: Any, ring: Ring, stream: int) -> tuple[int, int]:
     """The oldest row where an item may still start, and the first where that is undecided."""
     raise NotImplementedError
+
+
+@interface
+def first_needed_row(view: Any, ring: Ring, stream: int, row: int) -> int:
+    """The oldest row that the items from `row` on need, those that are still to come included."""
+    return row
 
 
 @interface

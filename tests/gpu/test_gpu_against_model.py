@@ -74,12 +74,12 @@ class GpuPair(MethodsPair):
     def _check_live(self, got, expected):
         assert got is None
 
-    def _back_from(self, on_host):
-        on_host.save(self.folder / "checkpoint")
-        self.buffer.buffer = nr.ReplayBuffer.load(self.folder / "checkpoint", storage=self.storage)
+    def _back_from(self, on_host, continued=True):
+        on_host.save(path := self.folder / "checkpoint")
+        self.buffer.buffer = nr.ReplayBuffer.load(path, storage=self.storage, continued=continued)
 
-    def save_and_load(self):
-        self._back_from(self.buffer.buffer)
+    def save_and_load(self, continued=True):
+        self._back_from(self.buffer.buffer, continued)
 
     def go_on_with_a_copy(self):
         self._back_from(copy.deepcopy(self.buffer.buffer))

@@ -4,7 +4,7 @@ import numpy as np
 
 from nbreplay._cuda.backend import atomic_add, atomic_max, barrier, thread
 from nbreplay._cuda.kernels import state
-from nbreplay._cuda.kernels.masses import REFRESH, commit, is_priority
+from nbreplay._cuda.kernels.masses import commit, is_priority
 from nbreplay._cuda.kernels.memory import (
     Run,
     copy_run,
@@ -24,21 +24,17 @@ from nbreplay.kernels._engine import follow_view
 from nbreplay.kernels._memory import bytes_at
 from nbreplay.kernels._numbers import load_real
 from nbreplay.kernels._ring import slot_of, span_bytes
-from nbreplay.kernels._transitions import CLOSED, ENDS, FIRST, TRUNCATED, WHOLE_NEXT
+from nbreplay.kernels._transitions import BROKEN, CLOSED, ENDS, FILLER, FIRST, WHOLE_NEXT
 from nbreplay.kernels._transitions_write import (
-    FILLER,
-    are_mostly_breaks,
     next_frames,
     phase_after,
     plan_of,
-    rows_needed,
+    rows_reused,
+    rows_taken,
 )
 
-COMPARE, PLAN, BOOK = 1, 2, 4
+COMPARE, PLAN, JUDGE, BOOK = 1, 2, 4, 8
 COPY = 1 << 8  # After the tree's phases, which can then share a launch with BOOK.
-
-# In a plan: the stack jumped in mid-episode. With no refusal to be had, the episode ends there.
-_CUT = 256
 
 
 def _stream(streams: np.ndarray, j: int) -> int:
@@ -92,8 +88,7 @@ def _copy_frames(
 ) -> None:
     ring, settings = core.ring, core.view_state.transitions.settings[0]
     rows, given, later = ring.geometry[0].rows, settings.given_frames, next_frames(settings, how)
-    first = max(1 - given if how & FIRST else 1, ring.written[stream] - rows - row)
-    for ahead in range(first, later + 1):
+    for ahead in range(1 - given if how & FIRST else 1, later + 1):
         slot = slot_of(rows, stream, row + ahead)
         place = given - 1 + ahead - (later if ahead > 0 else 0)
         for leaf in range(settings.obs_leaves):
@@ -104,7 +99,7 @@ def _copy_frames(
 def _copy(
     core: DeviceCore, sources: np.ndarray, stream: int, step: int, row: int, how: int, lanes: int
 ) -> None:
-    """Rows that the call's later steps overwrite are left out, so no two teams write one slot."""
+    """A call never needs more rows than a ring has, so no two teams write one slot."""
     ring, rows = core.ring, core.ring.geometry[0].rows
     obs_leaves = next_leaf = 0
     if has_transitions(core.view_state):
@@ -112,7 +107,7 @@ def _copy(
         settings = core.view_state.transitions.settings[0]
         obs_leaves, next_leaf = settings.obs_leaves, settings.reward_leaf + 1
     slot = slot_of(rows, stream, row)
-    for leaf in range(obs_leaves, len(sources) if row >= ring.written[stream] - rows else 0):
+    for leaf in range(obs_leaves, len(sources)):
         if not next_leaf <= leaf < next_leaf + obs_leaves:
             width = ring.columns[leaf].width
             value = whole(span_bytes(sources[leaf]), step, width)
@@ -129,8 +124,6 @@ def report_counts(core: DeviceCore, stream: int) -> None:
     ):
         if count:
             atomic_add(core.report, cell, count)
-    if counters.noticed & _view.UNDECLARED_AUTORESET:
-        core.report[state.LOOKS_LIKE_FILLER] = 1
     counters.inserts = counters.dropped_updates = counters.episodes = counters.breaks = 0
 
 
@@ -145,13 +138,21 @@ def _book(
     counters = core.unreported[stream]
     row = _view.write_step(core.view_state, core.ring, counters, stream, sources, step, how)
     if row != _view.NO_ROW:
-        if how & _CUT:
-            core.view_state.transitions.episodes[stream].phase = CLOSED  # No filler is due.
-            counters.breaks += 1
+        counters.breaks += (how & BROKEN) != 0
         _selector.on_row(core.selector, core.items, stream, row, priority)
         follow_stream(core, stream)
         counters.inserts += 1
     return row
+
+
+def _judge(
+    core: DeviceCore, sources: np.ndarray, streams: np.ndarray, n: int, plan: np.ndarray
+) -> None:
+    counters, view = core.counters[0], core.view_state.transitions
+    if not counters.is_trusted:
+        verdict = _view.judge_steps(view, core.ring, counters, sources, streams, n, plan, False)
+        core.report[state.VERDICT] = verdict
+    core.report[state.IS_TRUSTED] = counters.is_trusted
 
 
 def add(
@@ -168,6 +169,7 @@ def add(
     n: int,
     lanes: int,
     ticket: int,
+    refuses_jumps: int,
 ) -> None:
     """Stores `count` steps of `n` streams, time first. An address of 0 stands for none.
 
@@ -194,13 +196,20 @@ def add(
                 follows = phase != CLOSED and breaks[step] != ticket
                 how = plan_of(view.settings[0], sources, step, phase, follows)
                 if how != FILLER and jumps[step] == ticket:
-                    how |= WHOLE_NEXT if how & ENDS else WHOLE_NEXT | TRUNCATED | _CUT
-                if how & _CUT:
+                    # Where the host cannot refuse a stack that jumps, the episode ends there.
+                    how |= WHOLE_NEXT if how & ENDS else WHOLE_NEXT | BROKEN
+                if how & BROKEN:
                     atomic_max(core.report, state.UNSHIFTED, ticket + count - 1 - step)
-                needed += rows_needed(view, core.ring, stream, how, step == j)
-                plan[step], phase = how, CLOSED if how & _CUT else phase_after(how)
+                needed += rows_taken(view.settings[0], how)
+                plan[step], phase = how, phase_after(how)
+            needed += rows_reused(view, core.ring, stream, plan[j])
             if needed > core.ring.geometry[0].rows:
-                core.report[state.OVERFLOWED] = ticket
+                atomic_max(core.report, state.ROWS_LACKED, needed - core.ring.geometry[0].rows)
+        barrier()
+    if phases & JUDGE:
+        is_off = refuses_jumps != 0 and core.report[state.UNSHIFTED] >= ticket
+        if thread() == 0 and not is_off and core.report[state.ROWS_LACKED] == 0:
+            _judge(core, sources, streams, n, plan)
         barrier()
     if phases & BOOK:
         given = bytes_at(priorities_address, count * priority_size)
@@ -219,10 +228,6 @@ def add(
             report_counts(core, stream)
         barrier()
     commit(core, phases)
-    if phases & REFRESH and thread() == 0 and has_transitions(core.view_state):
-        settings, report = core.view_state.transitions.settings[0], core.report
-        if are_mostly_breaks(settings, report[state.BREAKS], report[state.INSERTS]):
-            report[state.MOSTLY_BREAKS] = 1
     if phases & COPY:
         for step in team_share(count, lanes):
             if rows[step] != _view.NO_ROW:

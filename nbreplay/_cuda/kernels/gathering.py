@@ -89,7 +89,9 @@ def _build_transition(
         _copy_stacks(view, ring, at, targets, to, is_next * (settings.reward_leaf + 1), lanes)
     copied = settings.reward_leaf if settings.summed_rewards else settings.reward_leaf + 1
     _copy_leaves(ring, slot, targets, to, settings.obs_leaves, copied, lanes)
-    _copy_leaves(ring, slot, targets, to, settings.terminated_leaf + 2, len(ring.columns), lanes)
+    for leaf in range(settings.terminated_leaf + 2, len(ring.columns)):
+        source = last if view.is_of_last_step[leaf] else slot
+        _copy_leaves(ring, source, targets, to, leaf, leaf + 1, lanes)
     returns, column = span_bytes(targets[settings.reward_leaf]), ring.columns[settings.reward_leaf]
     for j in range(my_lane(lanes), settings.summed_rewards if len(returns) else 0, lanes):
         at, code = column.start + j * settings.reward_size, settings.reward_code

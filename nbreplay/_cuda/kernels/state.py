@@ -23,10 +23,11 @@ from nbreplay.kernels._ring import COLUMN, GEOMETRY, Ring
 from nbreplay.kernels._tree_node import FANOUT
 from nbreplay.kernels._view import COUNTERS
 
-# The cells of `report`, which the host reads in one copy. The first five are those of COUNTERS.
+# The cells of `report`, which the host reads in one copy. The first five are the STATS.
 INSERTS, SAMPLES, DROPPED_UPDATES, EPISODES, BREAKS = range(5)
-ITEMS, LOOKS_LIKE_FILLER, MOSTLY_BREAKS = range(5, 8)
-OVERFLOWED, UNSHIFTED = range(8, 10)  # The tickets of the latest such call, and step.
+ITEMS, IS_TRUSTED = range(5, 7)
+UNSHIFTED = 7  # The ticket of the latest such step.
+ROWS_LACKED, VERDICT = range(8, 10)  # Of one call, before which the host sets them to 0.
 REPORT_CELLS = 10
 
 # The cells of `Masses.tallies`.
@@ -59,6 +60,7 @@ class DeviceCore(NamedTuple):
     view_state: AnyView
     selector: Masses
     rng: np.ndarray
+    counters: np.ndarray  # One COUNTERS, for all but the STATS.
     report: np.ndarray
     unreported: np.ndarray  # A COUNTERS for each stream, where its thread counts alone.
     claims: np.ndarray  # For each slot, the ticket of the last write that wants it.
@@ -75,7 +77,7 @@ _BLANK = DeviceCore(
     AnyView(
         _empty(
             _transitions.TransitionsState,
-            *(_transitions.SETTINGS, _I8, _I8, _transitions.EPISODE, np.uint8, np.uint8),
+            *(_transitions.SETTINGS, _I8, _I8, np.bool_, _transitions.EPISODE, np.uint8, np.uint8),
         ),
         _empty(_sequences.SequencesState, _sequences.SETTINGS, _I8, _sequences.EPISODE),
     ),
@@ -84,7 +86,7 @@ _BLANK = DeviceCore(
         *(_prioritized.SETTINGS, _prioritized.PROGRESS, _F8, _F8, _F8),
         *(_row_priorities.SETTINGS, _F8, np.uint32, np.uint32, _I8),
     ),
-    *(zeros(0, dtype) for dtype in (np.uint64, _I8, COUNTERS, _I8)),
+    *(zeros(0, dtype) for dtype in (np.uint64, COUNTERS, _I8, COUNTERS, _I8)),
 )
 
 
@@ -113,6 +115,7 @@ def device_form(core: Core) -> DeviceCore:
         AnyView._make(views),
         _masses(core.selector, slots),
         core.rng,
+        core.counters,
         report=zeros(REPORT_CELLS, np.int64),
         unreported=zeros(streams, COUNTERS),
         claims=zeros(slots, np.int64),

@@ -8,11 +8,10 @@ from nbreplay._cuda.kernels.state import DeviceCore, core_at
 from nbreplay.kernels import _view
 from nbreplay.kernels._items import extent_of
 from nbreplay.kernels._prioritized import mass_of
-from nbreplay.kernels._transitions import CLOSED
+from nbreplay.kernels._ring import flag_newest_row
 from nbreplay.kernels._tree import LEAVES
 
 END_EPISODES, CLEAR, BUILD_TREE, FORGET_MAX, FIND_MAX = 1, 2, 4, 8, 16
-FORGET_FILLER = 32  # Part of END_EPISODES.
 
 
 def _clear(core: DeviceCore) -> None:
@@ -40,15 +39,20 @@ def _find_max(core: DeviceCore) -> None:
             note_given(masses, largest)
 
 
-def upkeep(phases: int, core_address: int, streams_address: int, n: int) -> None:
+def upkeep(
+    phases: int, core_address: int, streams_address: int, n: int, flagging_address: int
+) -> None:
+    """`flagging_address` is 0, or that of what `flag_newest_row` takes after a stream."""
     core = core_at(core_address)
     masses = core.selector
     if phases & END_EPISODES:
         streams = ints_at(streams_address, n)
         for j in my_share(n):
-            _view.close_episode(core.view_state, core.ring, core.unreported[streams[j]], streams[j])
-            if phases & FORGET_FILLER:
-                core.view_state.transitions.episodes[streams[j]].phase = CLOSED
+            if flagging_address:
+                flagging = ints_at(flagging_address, 3)
+                flag_newest_row(core.ring, streams[j], flagging[0], flagging[1], flagging[2])
+            counters = core.unreported[streams[j]]
+            _view.close_episode(core.view_state, core.ring, counters, streams[j], True)
             follow_stream(core, streams[j])
             report_counts(core, streams[j])
         barrier()

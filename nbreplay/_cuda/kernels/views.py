@@ -49,11 +49,13 @@ def _write_step(
 
 
 @implements(_view.close_episode, AnyView)
-def _close_episode(view: AnyView, ring: Ring, counters: Any, stream: int) -> None:
+def _close_episode(
+    view: AnyView, ring: Ring, counters: Any, stream: int, as_truncated: bool
+) -> None:
     if has_transitions(view):
-        _view.close_episode(view.transitions, ring, counters, stream)
+        _view.close_episode(view.transitions, ring, counters, stream, as_truncated)
     elif has_sequences(view):
-        _view.close_episode(view.sequences, ring, counters, stream)
+        _view.close_episode(view.sequences, ring, counters, stream, as_truncated)
 
 
 @implements(_view.forget_episode, AnyView)

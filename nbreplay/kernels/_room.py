@@ -1,0 +1,56 @@
+"""Refuses steps that would overwrite each other, or items that their selector has yet to give."""
+
+from typing import Any
+
+import numpy as np
+
+from nbreplay._errors import FullBufferError
+from nbreplay.kernels import _view
+from nbreplay.kernels._items import Items
+from nbreplay.kernels._jit import inline, refusal
+from nbreplay.kernels._refusals import RefusedValueError
+from nbreplay.kernels._ring import Ring, slot_of
+
+
+class RefusedOverflowError(RefusedValueError, FullBufferError):
+    """No draw can make room."""
+
+
+class RefusedOverwriteError(RefusedValueError, FullBufferError):
+    """A draw may make room."""
+
+
+@refusal
+def refuse_overflow(needed: int, rows: int, streams: int) -> None:
+    raise RefusedOverflowError(
+        "capacity: these steps need {} rows of a stream at once, but its ring has {}, so some "
+        "would be lost. Use a capacity of at least {}, add fewer at a time, or use from_steps",
+        needed,
+        rows,
+        needed * streams,
+    )
+
+
+@refusal
+def refuse_overwrite(needed: int, streams: int) -> None:
+    raise RefusedOverwriteError(
+        "capacity: these steps would overwrite items that have not been drawn. Keeping all so far "
+        "needs a capacity of at least {}, and in Transitions each further episode takes a row "
+        "more than its steps. Use a larger capacity, sample first, pass timeout= to wait for a "
+        "draw, or give the selector overwrite=True to drop the oldest",
+        needed * streams,
+    )
+
+
+@inline
+def rows_with_undrawn(
+    view: Any, ring: Ring, items: Items, stream: int, new_rows: int, undrawn: np.ndarray
+) -> tuple[int, int]:
+    """`_selector.rows_to_hold`, given a flag for each slot. Only the rows at risk are looked at."""
+    queue, stop = items.queues[stream], ring.written[stream] + new_rows
+    incomplete = stop - _view.first_needed_row(view, ring, stream, queue.settled)
+    safe_from = min(stop - queue.rows + ring.geometry[0].history, queue.settled)
+    for row in range(queue.oldest, safe_from):
+        if undrawn[slot_of(queue.rows, stream, row)]:
+            return incomplete, stop - _view.first_needed_row(view, ring, stream, row)
+    return incomplete, 0

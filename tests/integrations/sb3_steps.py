@@ -1,17 +1,23 @@
 """Small environments, and what a buffer of SB3's kind holds, for the tests of its integration."""
 
 import copy
+import io
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from stable_baselines3 import DQN, SAC, TD3
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from nbreplay.integrations import sb3
 
 NUMBER, CHOICE = spaces.Box(0, 1000, (1,)), spaces.Discrete(4)
 GOES_ON, TERMINATES, TIMES_OUT = range(3)
+TASKS = dict.fromkeys([DQN, sb3.PrioritizedDQN], "CartPole-v1") | {
+    SAC: "Pendulum-v1",
+    TD3: "Pendulum-v1",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +49,20 @@ def noise(observation_space, action_space=CHOICE, n_envs=1):
     env = DummyVecEnv([lambda: Noise(observation_space, action_space)] * n_envs)
     env.seed(0)
     return env
+
+
+def model_of(algorithm, env=None, policy="MlpPolicy", **kwargs):
+    usual = dict(buffer_size=200, learning_starts=20, batch_size=8, train_freq=4, seed=0)
+    usual |= dict(policy_kwargs={"net_arch": [8]}, device="cpu")
+    if not issubclass(algorithm, sb3.PrioritizedDQN):
+        usual["replay_buffer_class"] = sb3.ReplayBuffer
+    return algorithm(policy, env or TASKS[algorithm], **usual | kwargs)
+
+
+def saved(save):
+    save(file := io.BytesIO())
+    file.seek(0)
+    return file
 
 
 def numbers(size=100, kind=sb3.ReplayBuffer, **kwargs):

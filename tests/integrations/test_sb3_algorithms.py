@@ -1,17 +1,16 @@
 """DQN, SAC, TD3 and PrioritizedDQN, training from the buffers."""
 
 import copy
-import io
 
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from sb3_steps import NUMBER, TERMINATES, add, held, noise
+from sb3_steps import NUMBER, TASKS, TERMINATES, add, held, model_of, noise, saved
 from sb3_steps import seeded_and_tidy as seeded_and_tidy
-from stable_baselines3 import DQN, SAC, TD3
+from stable_baselines3 import DQN, SAC
 from stable_baselines3.common import buffers
-from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import Logger
@@ -22,26 +21,11 @@ from nbreplay.integrations import sb3
 from nbreplay.integrations.sb3 import PrioritizedDQN
 
 RETURNS = {"n_steps": 3, "gamma": 0.99}
-TASKS = {DQN: "CartPole-v1", PrioritizedDQN: "CartPole-v1", SAC: "Pendulum-v1", TD3: "Pendulum-v1"}
 each_algorithm = pytest.mark.parametrize("algorithm", TASKS)
-
-
-def model_of(algorithm, env=None, policy="MlpPolicy", **kwargs):
-    usual = dict(buffer_size=200, learning_starts=20, batch_size=8, train_freq=4, seed=0)
-    usual |= dict(policy_kwargs={"net_arch": [8]}, device="cpu")
-    if algorithm is not PrioritizedDQN:
-        usual["replay_buffer_class"] = sb3.ReplayBuffer
-    return algorithm(policy, env or TASKS[algorithm], **usual | kwargs)
 
 
 def weights(model):
     return torch.nn.utils.parameters_to_vector(model.policy.parameters()).detach()
-
-
-def saved(save):
-    save(file := io.BytesIO())
-    file.seek(0)
-    return file
 
 
 @each_algorithm
@@ -90,11 +74,12 @@ def test_a_loaded_buffer_draws_by_the_seed_of_its_run_once_reseeded():
     assert draws(1, reseeds=False) == draws(2, reseeds=False)
 
 
-def test_loaded_priorities_that_nothing_updates_warn():
-    model = model_of(DQN)
-    model.load_replay_buffer(saved(model_of(PrioritizedDQN).learn(24).save_replay_buffer))
-    with pytest.warns(UserWarning, match="Only PrioritizedDQN"):
-        model.learn(24)
+def test_the_file_of_a_shared_buffer_outlives_it():
+    model = model_of(DQN, replay_buffer_kwargs={"storage": nr.Shared()}).learn(8)
+    rows, file = held(model.replay_buffer), saved(model.save_replay_buffer)
+    model.replay_buffer.close()
+    model.load_replay_buffer(file)
+    assert held(model.replay_buffer) == rows
 
 
 def test_a_model_loads_while_its_folder_is_in_use(tmp_path):
@@ -144,8 +129,7 @@ def test_learning_twice_with_optimize_memory_usage_terminates_nothing():
 def test_learning_goes_on_after_its_stacked_environment_served_for_evaluation():
     model = model_of(DQN, VecFrameStack(noise(NUMBER), 4), replay_buffer_kwargs={"frame_stack": 4})
     evaluate_policy(model.learn(8), model.get_env(), 1, warn=False)
-    with pytest.warns(UserWarning, match="serves for evaluation"):
-        model.learn(8, reset_num_timesteps=False)
+    model.learn(8, reset_num_timesteps=False)
     assert len(held(model.replay_buffer)) == 16
 
 
@@ -153,14 +137,49 @@ def test_a_callback_may_evaluate_on_the_stacked_environment():
     """Its reset overwrites the stack that SB3 is about to store, which spoils two steps."""
     env = VecFrameStack(make_vec_env("CartPole-v1"), 4)
     model = model_of(DQN, env, replay_buffer_kwargs={"frame_stack": 4})
-    with pytest.warns(UserWarning, match="serves for evaluation"):
-        model.learn(20, EvalCallback(env, eval_freq=6, n_eval_episodes=1, verbose=0))
+    model.learn(20, EvalCallback(env, eval_freq=6, n_eval_episodes=1, verbose=0))
     assert len(held(model.replay_buffer)) == 20
 
 
-def test_sb3_warns_that_the_algorithms_n_steps_is_ignored():
-    with pytest.warns(UserWarning, match="n_steps=3` is ignored"):
-        assert model_of(DQN, n_steps=3).replay_buffer.n_steps == 1
+class Stop(BaseCallback):
+    def _on_step(self):
+        return self.n_calls < 30
+
+
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_a_stopped_run_goes_on_from_its_stale_stack(n_steps):
+    env = VecFrameStack(make_vec_env("MountainCar-v0"), 4)
+    options = {"frame_stack": 4, "n_steps": n_steps}
+    model = model_of(DQN, env, train_freq=1, replay_buffer_kwargs=options).learn(99, Stop())
+    loaded = DQN.load(saved(model.save), env, force_reset=False)
+    assert loaded.learn(6, reset_num_timesteps=False)._n_updates == model._n_updates + 6
+    assert len(held(loaded.replay_buffer)) == 7 - n_steps
+
+
+def test_each_key_of_a_stacked_dict_has_its_own_axis():
+    space = spaces.Dict(image=spaces.Box(0, 255, (36, 36, 1), np.uint8), x=spaces.Box(0, 1, (2, 3)))
+    model = model_of(
+        DQN,
+        VecFrameStack(noise(space), 2),
+        "MultiInputPolicy",
+        replay_buffer_class=sb3.DictReplayBuffer,
+        replay_buffer_kwargs={"frame_stack": 2, "n_steps": 2},
+    )
+    assert model.learn(28)._n_updates == 2
+    obs = model.replay_buffer.sample(5).observations
+    assert (obs["image"].shape, obs["x"].shape) == ((5, 2, 36, 36), (5, 2, 6))
+    assert obs["x"].is_contiguous()
+
+
+@pytest.mark.parametrize(("saved_with", "loaded_with"), [(1, 2), (2, 1)])
+def test_a_buffer_of_other_environments_trains_but_takes_no_steps(saved_with, loaded_with):
+    file = saved(model_of(DQN, noise(NUMBER, n_envs=saved_with)).learn(8).save_replay_buffer)
+    model = model_of(DQN, noise(NUMBER, n_envs=loaded_with))
+    model.load_replay_buffer(file)
+    with pytest.raises(ValueError, match=f"made for {saved_with} environment.* of {loaded_with}"):
+        model.learn(8)
+    model.train(1, 8)
+    assert len(held(model.replay_buffer)) == 8
 
 
 def test_prioritized_dqn_gives_its_returns_to_the_buffer():

@@ -7,9 +7,21 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from sb3_steps import CHOICE, GOES_ON, NUMBER, TERMINATES, TIMES_OUT, add, held, numbers, tensors
+from sb3_steps import (
+    CHOICE,
+    GOES_ON,
+    NUMBER,
+    TERMINATES,
+    TIMES_OUT,
+    add,
+    held,
+    noise,
+    numbers,
+    tensors,
+)
 from sb3_steps import seeded_and_tidy as seeded_and_tidy
 from stable_baselines3.common import buffers
+from stable_baselines3.common.vec_env import VecNormalize
 
 import nbreplay as nr
 from nbreplay.integrations import sb3
@@ -72,6 +84,22 @@ def test_sampling_before_any_window_is_whole_gives_shorter_ones():
     assert held(buffer) == [[1, 0, 3, 0, 2, 0.25], [2, 0, 3, 0, 2, 0.5]]
 
 
+@pytest.mark.parametrize("selector", [nr.Uniform(), nr.Prioritized()])
+@pytest.mark.parametrize("frames", [1, 2])
+def test_sampling_early_shortens_no_later_return(selector, frames):
+    early, late = (
+        numbers(n_envs=2, n_steps=3, gamma=0.5, frame_stack=frames, selector=selector)
+        for _ in range(2)
+    )
+    for t in range(4):
+        obs = t + np.arange(frames) + [[0], [50]]
+        for buffer in (early, late):
+            buffer.add(obs, obs + 1, [0, 1], [t, -t], [False, False], [{}, {}])
+        assert {row[-1] for row in held(early)} == [{0.5}, {0.25, 0.5}, {0.125}, {0.125}][t]
+    clipping = VecNormalize(noise(NUMBER), norm_obs=False, clip_reward=2, epsilon=0)
+    assert (held(early), held(early, clipping)) == (held(late), held(late, clipping))
+
+
 def test_values_come_back_exactly():
     space = spaces.Dict(
         byte=spaces.Box(0, 255, (1,), np.uint8),
@@ -110,32 +138,6 @@ def test_a_last_stack_may_be_the_next_episodes_first():
     add(buffer, [1, 2, 3], [0, 0, 7], end=TERMINATES)
     add(buffer, [0, 0, 7], [0, 7, 8])
     assert held(buffer) == [[0, 0, 7, 0, 0, 7, 8, 0, 0], [1, 2, 3, 0, 0, 0, 7, 1, 0]]
-
-
-def test_stray_stacks_are_stored_with_a_warning_until_they_persist():
-    buffer = numbers(frame_stack=2)
-    with pytest.raises(ValueError, match="Check frame_stack and stack_axis"):
-        add(buffer, [0, 1], [5, 6])
-    add(buffer, [0, 1], [1, 2])
-    for _ in range(4):
-        with pytest.warns(UserWarning, match="next_obs is not obs shifted"):
-            add(buffer, [1, 2], [5, 6])
-    with pytest.raises(ValueError, match="Check frame_stack and stack_axis"):
-        add(buffer, [5, 6], [8, 9])
-    assert held(buffer) == [[0, 1, 0, 1, 2, 0, 0], [1, 2, 0, 5, 6, 0, 0]]
-    assert buffer.size() == 5
-
-
-def test_only_the_first_step_chooses_the_axis(tmp_path):
-    space = spaces.Box(0, 9, (2, 2))
-    buffer = sb3.ReplayBuffer(9, space, CHOICE, "cpu", frame_stack=2, storage=nr.Disk(tmp_path))
-    rest = [0], [0], [False], [{}]
-    with pytest.raises(ValueError, match="Check frame_stack and stack_axis"):
-        buffer.add([[1, 2], [3, 4]], [[5, 6], [7, 8]], *rest)
-    buffer.add([[1, 2], [3, 4]], [[3, 4], [5, 6]], *rest)
-    with pytest.warns(UserWarning, match="next_obs is not obs shifted"):
-        buffer.add([[3, 4], [5, 6]], [[4, 7], [6, 8]], *rest)
-    assert held(buffer) == [[1, 2, 3, 4, 0, 3, 4, 5, 6, 0, 0], [3, 4, 5, 6, 0, 4, 7, 6, 8, 0, 0]]
 
 
 def test_a_stack_of_four_takes_an_eighth_of_the_memory():
@@ -227,19 +229,6 @@ def test_an_override_that_would_be_ignored_is_refused():
         numbers(kind=Augmenting)
 
 
-def test_returns_without_gamma_warn():
-    with pytest.warns(UserWarning, match="n_steps=3 came without gamma"):
-        assert numbers(n_steps=3).gamma == 0.99
-
-
-def test_priorities_that_nothing_updates_warn_once():
-    buffer = numbers(selector=nr.Prioritized())
-    add(buffer, 1, 2)
-    with pytest.warns(UserWarning, match="Only PrioritizedDQN"):
-        buffer.sample(1)
-    assert held(buffer) == [[1, 0, 2, 0, 0]]
-
-
 @pytest.mark.parametrize("n_steps", [1, 2])
 @pytest.mark.parametrize(
     ("name", "value"),
@@ -276,6 +265,7 @@ def test_a_bad_step_is_refused_by_name_and_changes_nothing(name, value, n_steps)
         ({"n_envs": 0}, "n_envs"),
         ({"n_steps": 0}, "n_steps"),
         ({"gamma": 2}, "gamma"),
+        ({"n_steps": 3}, "gamma: n_steps=3 needs one"),
         ({"frame_stack": 0}, "frame_stack"),
         ({"frame_stack": 5, "observation_space": IMAGES}, "5 frames on axis 0"),
         ({"frame_stack": 2, "observation_space": CHOICE}, "2 frames"),
@@ -299,7 +289,7 @@ def test_bad_options_are_refused_at_once(arguments, message):
     [
         (NUMBER, "a Box needs ReplayBuffer"),
         (spaces.Dict(a=spaces.Dict(b=NUMBER)), r"observation_space\['a'\]: expected Box"),
-        (spaces.Dict(a=IMAGES, b=spaces.Box(0, 1, (3, 4))), "every key on one axis"),
+        (spaces.Dict(a=IMAGES, b=spaces.Box(0, 1, (3, 5))), r"space\['b'\]: .* 4 frames"),
     ],
 )
 def test_bad_dict_spaces_are_refused(space, message):

@@ -1,4 +1,4 @@
-"""The files in `pickles` hold what `plain` and `stacked` make, in each format there has been."""
+"""The files in `pickles` hold what the functions here make, in each format there has been."""
 
 import copy
 import pickle
@@ -52,13 +52,35 @@ def use_stacked(buffer):
     return held(buffer), held(buffer, clipping), chances
 
 
+def add_two_axes(buffer, t):
+    rows = [np.array([[[s, s + 50], [s + 1, s + 51]]]) for s in (t, t + 1)]
+    obs, next_obs = ({"first": stack, "last": stack.swapaxes(1, 2)} for stack in rows)
+    buffer.add(obs, next_obs, [0], [t], [False], [{}])
+
+
+def two_axes():
+    space = spaces.Dict(dict.fromkeys(["first", "last"], spaces.Box(0, 99, (2, 2))))
+    buffer = sb3.DictReplayBuffer(4, space, CHOICE, "cpu", frame_stack=2)
+    for t in range(6):
+        add_two_axes(buffer, t)
+    return buffer
+
+
+def use_two_axes(buffer):
+    add_two_axes(buffer, 6)
+    rows = held(buffer)
+    assert rows[-1][:8] == [6, 56, 7, 57, 6, 7, 56, 57]
+    return rows
+
+
 each_kind = pytest.mark.parametrize(
-    ("make", "use"), [(plain, use_plain), (stacked, use_stacked)], ids=["plain", "stacked"]
+    ("make", "use"),
+    [(plain, use_plain), (stacked, use_stacked), (two_axes, use_two_axes)],
+    ids=["plain", "stacked", "two-axes"],
 )
 
 
 @each_kind
-@pytest.mark.filterwarnings("ignore:the selector has priorities")
 @pytest.mark.parametrize(
     "clone", [copy.copy, copy.deepcopy, lambda made: pickle.loads(pickle.dumps(made))]
 )
@@ -70,7 +92,6 @@ def test_a_copy_goes_on_as_the_original_does(make, use, clone):
 
 
 @each_kind
-@pytest.mark.filterwarnings("ignore:the selector has priorities")
 @pytest.mark.parametrize("version", [1])
 def test_every_format_still_loads(make, use, version):
     stored = Path(__file__).with_name("pickles") / f"sb3_{make.__name__}.{version}.pickle"

@@ -21,6 +21,7 @@ from sb3_steps import (
 from sb3_steps import seeded_and_tidy as seeded_and_tidy
 from stable_baselines3 import DQN, SAC
 from stable_baselines3.common import buffers
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from nbreplay.integrations import sb3
@@ -37,6 +38,13 @@ SPACES = {
 RETURNS = {"n_steps": 3, "gamma": 0.5}
 
 
+class Unseeing(BaseFeaturesExtractor):
+    """No policy is run here, and the images are too small for SB3's convolutions."""
+
+    def __init__(self, observation_space):
+        super().__init__(observation_space, features_dim=1)
+
+
 def rollouts(make_env, buffer_class, kwargs, steps=40):
     """A model that has stored these steps at random, and not trained."""
     env = make_env()
@@ -50,7 +58,7 @@ def rollouts(make_env, buffer_class, kwargs, steps=40):
         train_freq=1,
         replay_buffer_class=buffer_class,
         replay_buffer_kwargs=kwargs,
-        policy_kwargs={"net_arch": []},
+        policy_kwargs={"net_arch": [], "features_extractor_class": Unseeing},
         seed=0,
     )
     return model.learn(steps)
@@ -128,6 +136,12 @@ def test_frame_stacks(space, returns):
 def test_frame_stacks_of_a_dict():
     space = spaces.Dict(vector=VECTOR, matrix=SPACES["float64"])
     check_same(lambda: VecFrameStack(noise(space), 3), frame_stack=3)
+
+
+@pytest.mark.parametrize("order", [None, {"image": "last", "a": "first", "b": "last"}])
+def test_frame_stacks_on_each_keys_own_axis(order):
+    space = spaces.Dict(image=GREY, a=spaces.Box(0, 1, (2, 2)), b=spaces.Box(0, 1, (2, 4, 3)))
+    check_same(lambda: VecFrameStack(noise(space, n_envs=2), 2, order), frame_stack=2)
 
 
 def test_frame_stacks_on_a_chosen_axis():

@@ -1,9 +1,8 @@
 """SB3's replay buffers, over an nbreplay buffer with one stream for each environment."""
 
 import copy
-import functools
-import warnings
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -16,20 +15,19 @@ from stable_baselines3.common.vec_env import VecNormalize
 import nbreplay as nr
 from nbreplay import _pickles
 from nbreplay._schema import options
-from nbreplay._schema.casting import conform
-from nbreplay.integrations.sb3 import _spaces
+from nbreplay.integrations.sb3 import _algorithm, _runs, _spaces
+from nbreplay.integrations.sb3._intake import MOST_STRAYS, Intake
 from nbreplay.integrations.sb3._plan import Plan, global_seed
 from nbreplay.integrations.sb3._returns import REWARD, RewardLog
+from nbreplay.integrations.sb3._stacks import Stacks
 
-_DEFAULT_GAMMA = 0.99
-_MOST_STRAYS = 4  # In a row. One evaluation can cause two, and more than one callback may evaluate.
+_CALLS_FROM_TRAIN = 5  # Room for PrioritizedDQN's, and for subclasses' `sample`.
 _UNIFORM, _MEMORY = nr.Uniform(), nr.Memory()
-_CPU, _BOOL, _FLOAT32 = torch.device("cpu"), np.dtype(np.bool_), np.dtype(np.float32)
-_SCALAR = nr.Field()
+_CPU, _FLOAT32 = torch.device("cpu"), np.dtype(np.float32)
 _SB3S_GETTERS = buffers.ReplayBuffer._get_samples, buffers.DictReplayBuffer._get_samples
 _NOT_PICKLED_AS_IS = (
-    *("device", "_buffer", "_plan", "_n_steps", "_frame_stack", "_log", "_weighing"),
-    *("_is_prioritized", "_lacks_updates", "_strays_left", "_env_shape"),
+    *("device", "_buffer", "_plan", "_log", "_env_shape", "_swaps", "_strays_left"),
+    *("_weighing", "_has_updates", "_watches_training"),
 )
 
 
@@ -43,23 +41,23 @@ class _EpisodeEnder:
         self._buffer.end_episode()
 
 
-class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
+class ReplayBuffer(Intake):
     """SB3's `ReplayBuffer` and `NStepReplayBuffer`, storing each observation or frame once.
 
     Args:
         optimize_memory_usage: Changes nothing, as observations are always stored once.
         n_steps: The rewards in a return. Above 1, samples have `discounts`.
-        gamma: The algorithm's, if `n_steps` is above 1. SB3 does not pass it on.
+        gamma: Their discount. Both are the algorithm's, unless they are given here.
         frame_stack: The frames in an observation, as given to `VecFrameStack`.
-        stack_axis: 0 or -1. By default, the shape and the first step decide.
+        stack_axis: 0 or -1, the axis to try first. The shape and the steps decide for each key.
         selector, storage, compress: As in `nbreplay.ReplayBuffer`.
     """
 
     __module__ = "nbreplay.integrations.sb3"
     _Samples = ReplayBufferSamples
-    _plan: Plan | None = None
     _weighing: tuple[float, list[dict[str, Any]]] | None = None  # Beta, and the batches drawn.
-    pos: int
+    _has_updates = False
+    _watches_training = True
 
     def __init__(
         self,
@@ -90,60 +88,50 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
                 f"{type(self).__name__}._get_samples: this buffer would never call it. "
                 "Override sample instead"
             )
-        if not isinstance(storage, nr.Memory | nr.Disk | nr.Shared):
-            raise TypeError(f"storage: expected one such as nbreplay.Disk(path), got {storage!r}")
         n_envs = options.whole("n_envs", n_envs, 1)
         steps = max(options.whole("buffer_size", buffer_size, 1) // n_envs, 1)
         n_steps = options.whole("n_steps", n_steps, 1)
         frame_stack = options.whole("frame_stack", frame_stack, 1)
-        obs = _spaces.obs_fields(observation_space)
-        fields = {"obs": obs, "action": _spaces.action_field(action_space)}
-        view = nr.Transitions(
-            n_steps,
-            _DEFAULT_GAMMA if gamma is None else gamma,
-            frame_stack=frame_stack,
-            stacked=frame_stack > 1,
-            autoreset="same_step",
+        algorithm = _algorithm.calling("_setup_model")
+        if algorithm is not None and algorithm.replay_buffer is None:
+            n_steps, gamma = _algorithm.agree_on_returns(algorithm, n_steps, gamma), algorithm.gamma
+            if not _algorithm.is_loading(algorithm):
+                _algorithm.check_selector(algorithm, selector)
+        if gamma is None and n_steps > 1:
+            raise ValueError(
+                f"gamma: n_steps={n_steps} needs one, as no algorithm is making this buffer. "
+                "Give gamma too"
+            )
+        self.gamma = options.real(
+            "gamma", _algorithm.DEFAULT_GAMMA if gamma is None else gamma, 1.0
         )
         plan = Plan(
             steps,
-            view,
-            _spaces.likely_stack_axes(obs, frame_stack) if stack_axis is None else [stack_axis],
+            n_envs,
+            n_steps,
+            Stacks.likely(_spaces.obs_fields(observation_space), frame_stack, stack_axis),
+            _spaces.action_field(action_space),
+            selector,
             storage,
-            fields=fields | RewardLog.fields() if n_steps > 1 else fields,
-            selector=selector,
-            streams=n_envs,
-            compress=compress if isinstance(compress, str) else tuple(compress),
+            compress if isinstance(compress, str) else tuple(compress),
+            global_seed(),
         )
-        if gamma is None and n_steps > 1:
-            warnings.warn(
-                f"n_steps={n_steps} came without gamma, so returns use {_DEFAULT_GAMMA}, whatever "
-                "the algorithm's is. Give gamma in replay_buffer_kwargs too",
-                stacklevel=2,
-            )
+        plan.check()
 
         # Past SB3's ReplayBuffer, whose constructor only adds the arrays that this one replaces.
         buffers.BaseBuffer.__init__(self, steps, observation_space, action_space, device, n_envs)
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
-        self.gamma = view.gamma
-        self._plan = plan
-        self._n_steps, self._frame_stack, self._env_shape = n_steps, frame_stack, (n_envs,)
-        self._log = None
-        if n_steps > 1:
-            self._log = RewardLog(np.zeros((plan.rows, n_envs), np.float32), 0)
-        self._is_prioritized = self._lacks_updates = _has_priorities(selector)
-        self._strays_left = 0
-
-    @functools.cached_property
-    def _buffer(self) -> nr.ReplayBuffer:
-        """Made at first use, so that a model loaded only to predict takes no memory or folder."""
-        assert self._plan is not None  # Only a buffer that is made already has none.
-        return self._plan.allocate()
+        self._strays_left = MOST_STRAYS
+        self._follow(plan, plan.new_log())
 
     @property
     def n_steps(self) -> int:
-        return self._n_steps
+        return self._plan.n_steps
+
+    @property
+    def _is_prioritized(self) -> bool:
+        return bool(_algorithm.prioritized_parts(self._plan.selector))
 
     @property
     def dones(self) -> _EpisodeEnder:
@@ -151,105 +139,10 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             raise AttributeError("dones: this buffer keeps no such array; use sample()")
         return _EpisodeEnder(self._buffer)
 
-    def add(
-        self,
-        obs: Any,
-        next_obs: Any,
-        action: Any,
-        reward: Any,
-        done: Any,
-        infos: Sequence[dict[str, Any]],
-    ) -> None:
-        """Stores one step of every environment, or refuses it and changes nothing."""
-        if type(done) is not np.ndarray or done.dtype is not _BOOL or done.shape != self._env_shape:
-            done = self._one_for_each_env(done, _BOOL, "done")
-        terminated = done
-        if 1 in done.tobytes() and self.handle_timeout_termination:  # Far cheaper than any().
-            terminated = done & ~self._timeouts(infos)
-        step = {
-            "obs": obs,
-            "action": action,
-            "reward": reward,
-            "next_obs": next_obs,
-            "terminated": terminated,
-            "truncated": done,
-        }
-        if (log := self._log) is not None:
-            if not (
-                type(reward) is np.ndarray
-                and reward.dtype is _FLOAT32
-                and reward.shape == self._env_shape
-            ):
-                reward = self._one_for_each_env(reward, _FLOAT32, "reward")
-            log.propose(reward)
-            step["reward"], step["place"] = log.pairs, log.places
-        try:
-            self._buffer.add(step)
-            self._strays_left, is_stored = _MOST_STRAYS, True
-        except ValueError:
-            is_stored = False
-        is_stray = not is_stored and self._add_reshaped_or_stray(step)
-        if log is not None:
-            log.accept()
-        self.pos += 1
-        if self.pos == self.buffer_size:
-            self.pos, self.full = 0, True
-        if is_stray:
-            warnings.warn(
-                "next_obs is not obs shifted by one frame, so this step was stored as the end of "
-                "an episode. The environment has been stepped elsewhere, as when it also "
-                "serves for evaluation",
-                stacklevel=2,
-            )
-
-    def _one_for_each_env(self, value: Any, dtype: np.dtype, label: str) -> np.ndarray:
-        value = _spaces.with_env_axis(value, _SCALAR, self.n_envs)
-        return conform(value, self._env_shape, dtype, label)
-
-    def _timeouts(self, infos: Sequence[dict[str, Any]]) -> np.ndarray:
-        if isinstance(infos, dict) or len(infos) != self.n_envs:
-            raise ValueError(
-                f"infos: expected a list of {self.n_envs} dicts, one for each environment, "
-                f"got a {type(infos).__name__} of {len(infos)}"
-            )
-        return np.array([info.get("TimeLimit.truncated", False) for info in infos], np.bool_)
-
-    def _add_reshaped_or_stray(self, step: dict[str, Any]) -> bool:
-        """Stores a step that SB3 would take though the buffer did not. True if it was a stray.
-
-        SB3 pairs a stale stack with a new one when others have stepped the environment. That soon
-        passes, while a wrong `frame_stack` fails at every step.
-        """
-        step = _spaces.with_env_axis(step, self._buffer.fields, self.n_envs)
-        try:
-            self._buffer.add(step)
-            self._strays_left = _MOST_STRAYS
-        except ValueError:
-            if self._change_axis_for(step):
-                return self._add_reshaped_or_stray(step)
-            if self._frame_stack == 1 or not self._strays_left:
-                raise
-            self._buffer.add(step | {"truncated": np.ones(self.n_envs, np.bool_)})
-            self._strays_left -= 1
-        return self._strays_left < _MOST_STRAYS
-
-    def _change_axis_for(self, step: dict[str, Any]) -> bool:
-        """A shape can fit both axes, as (8, 8, 12) does with 4 frames, so the first step tells."""
-        if self._plan is None or self.size() or not self._plan.change_axis_for(step):
-            return False
-        self._buffer.close()
-        del self._buffer
-        return True
-
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """SB3's named tuple of tensors, normalized by `env`. It belongs to the caller."""
-        if self._lacks_updates and self._weighing is None:
-            self._lacks_updates = False
-            warnings.warn(
-                "the selector has priorities, but nothing updates them, and sample() returns "
-                "no weights. Only PrioritizedDQN uses them",
-                stacklevel=2,
-            )
+        if self._watches_training:
+            self._serve(_algorithm.calling("train", depth=_CALLS_FROM_TRAIN))
         beta, drawn = self._weighing or (None, None)
         if type(batch_size) is not int:
             batch_size = options.whole("batch_size", batch_size, 1)
@@ -269,6 +162,20 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             tensor(rewards[:, None]),
             None if discounts is None else tensor(discounts[:, None]),
         )
+
+    def _serve(self, algorithm: Any) -> None:
+        """The algorithm that trains may have been handed this buffer, or have changed its gamma."""
+        if algorithm is not None and algorithm.replay_buffer is self:
+            is_idle = self._weighing is None and not self._has_updates
+            _algorithm.check_selector(algorithm, self._plan.selector, is_idle)
+            if algorithm.n_steps not in (1, self.n_steps):
+                raise ValueError(
+                    f"n_steps: the algorithm's is {algorithm.n_steps}, but its buffer was made "
+                    f"with {self.n_steps}. Give both the same, or use load_replay_buffer"
+                )
+            self.gamma = algorithm.gamma
+        # With neither returns nor priorities, one look is enough.
+        self._watches_training = self._log is not None or self._is_prioritized
 
     def _sample_weighted(
         self, batch_size: int, env: VecNormalize | None, beta: float
@@ -290,14 +197,22 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
     def _draw_returns(
         self, log: RewardLog, batch_size: int, env: VecNormalize | None, beta: float | None
     ) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
-        if not len(self._buffer):  # Learning has started before any window is whole.
-            self._buffer.end_episode()
+        draw = self._buffer.sample if len(self._buffer) else self._sample_short_windows
         if env is None or not env.norm_reward:
-            batch = self._buffer.sample(batch_size, beta=beta, gamma=self.gamma)
+            batch = draw(batch_size, beta=beta, gamma=self.gamma)
             return batch, batch["reward"][:, REWARD].copy(), batch["discount"]
         gamma = options.real("gamma", self.gamma, 1.0)
-        batch = self._buffer.sample(batch_size, beta=beta, gamma=1.0)
-        return batch, *log.normalized_returns(batch, self._n_steps, gamma, env.normalize_reward)
+        batch = draw(batch_size, beta=beta, gamma=1.0)
+        return batch, *log.normalized_returns(batch, self.n_steps, gamma, env.normalize_reward)
+
+    def _sample_short_windows(self, batch_size: int, **overrides: Any) -> dict[str, Any]:
+        """Learning has started before any window is whole, so the episodes end for this draw."""
+        runs = list(_runs.whole_runs(self._plan, self._buffer, self._log))
+        try:
+            return self._buffer.sample(batch_size, **overrides)
+        finally:
+            self._buffer.clear()
+            _runs.store(runs, self._plan, self._buffer, self._log)
 
     def _observations(self, obs: Any, env: VecNormalize | None, tensor: Any) -> Any:
         if obs.ndim == 1 and self.obs_shape:  # SB3 gives Discrete an axis.
@@ -309,7 +224,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
 
     def _update_priorities(self, ids: np.ndarray, priorities: np.ndarray) -> None:
         self._buffer.update_priorities(ids, priorities)
-        self._lacks_updates = False
+        self._has_updates = True
 
     def reset(self) -> None:
         """Removes every transition."""
@@ -324,7 +239,6 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         """Lets the memory or the folder go now, as a dropped model waits for the collector."""
         if "_buffer" in vars(self):
             self._buffer.close()
-            self._plan = None
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)  # Two cursors over one set of rows would corrupt both.
@@ -332,18 +246,19 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
         twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
-        twin._lacks_updates = self._lacks_updates
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        log = self._log
+        log, buffer = self._log, self._buffer
+        if isinstance(self._plan.storage, nr.Shared) and _algorithm.calling("save_replay_buffer"):
+            buffer = copy.copy(buffer)  # A file needs the steps, and not a way to share them.
         return _pickles.packed(
             self,
             _NOT_PICKLED_AS_IS,
             device=str(self.device),
-            buffer=self._buffer,
-            n_steps=self._n_steps,
-            frame_stack=self._frame_stack,
+            buffer=buffer,
+            n_steps=self.n_steps,
+            frame_stack=self._plan.stacks.frames,
             reward_log=None if log is None else (log.rewards, log.place),
             is_prioritized=self._is_prioritized,
             strays_left=self._strays_left,
@@ -352,12 +267,32 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         _pickles.unpack_attributes(self, state)
         self.device = torch.device(state["device"])
-        self._buffer, self._env_shape = state["buffer"], (self.n_envs,)
-        self._n_steps, self._frame_stack = state["n_steps"], state["frame_stack"]
-        self._log = None if state["reward_log"] is None else RewardLog(*state["reward_log"])
-        # Whatever updated the priorities before, this algorithm may not.
-        self._is_prioritized = self._lacks_updates = state["is_prioritized"]
-        self._strays_left = state["strays_left"]
+        self._buffer, self._strays_left = state["buffer"], state["strays_left"]
+        design, fields = state["buffer"]._design, state["buffer"].fields
+        plan = Plan(
+            self.buffer_size,
+            self.n_envs,
+            state["n_steps"],
+            Stacks.stored(fields["obs"], design.view),
+            fields["action"],
+            design.selector,
+            design.storage,
+            design.compress,
+            design.rng_state,
+        )
+        self._follow(plan, None if state["reward_log"] is None else RewardLog(*state["reward_log"]))
+        if (algorithm := _algorithm.calling("load_replay_buffer")) is not None:
+            self._adapt_to(algorithm)
+
+    def _adapt_to(self, algorithm: Any) -> None:
+        """A file holds steps, and the algorithm that loads it says which returns they give."""
+        _algorithm.check_selector(algorithm, self._plan.selector)
+        self.gamma, n_steps = algorithm.gamma, algorithm.n_steps
+        if n_steps == 1:
+            n_steps = getattr(algorithm.replay_buffer, "n_steps", 1)
+        if n_steps != self.n_steps:
+            plan = dataclasses.replace(self._plan, n_steps=n_steps)
+            self._rebuild(plan, plan.new_log())
 
 
 class DictReplayBuffer(ReplayBuffer, buffers.DictReplayBuffer):  # type: ignore[misc]
@@ -367,12 +302,9 @@ class DictReplayBuffer(ReplayBuffer, buffers.DictReplayBuffer):  # type: ignore[
     _Samples = DictReplayBufferSamples
 
     def _observations(self, obs: Any, env: VecNormalize | None, tensor: Any) -> Any:
+        if self._swaps:
+            self._plan.stacks.unpack(obs)
         for key, shape in self.obs_shape.items():
             if shape and obs[key].ndim == 1:
                 obs[key] = obs[key][:, None]
         return {key: tensor(part) for key, part in self._normalize_obs(obs, env).items()}
-
-
-def _has_priorities(selector: Any) -> bool:
-    parts = selector.parts if isinstance(selector, nr.Mixture) else [(selector, 1.0)]
-    return any(isinstance(part, nr.Prioritized) for part, _ in parts)

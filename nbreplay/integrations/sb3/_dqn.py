@@ -8,20 +8,22 @@ from stable_baselines3 import DQN
 
 import nbreplay as nr
 from nbreplay._schema import options
+from nbreplay.integrations.sb3._algorithm import agree_on_returns
 from nbreplay.integrations.sb3._buffers import DictReplayBuffer, ReplayBuffer
 
 
 class PrioritizedDQN(DQN):  # type: ignore[misc]
     """`DQN` that draws by the size of the TD error, and weighs its loss to correct for that.
 
-    It takes `DQN`'s arguments, and gives its `n_steps` and `gamma` to the buffer. The buffer's
-    `selector` is `nbreplay.Prioritized()` unless `replay_buffer_kwargs` has another.
+    It takes `DQN`'s arguments. The buffer's `selector` is `nbreplay.Prioritized()` unless
+    `replay_buffer_kwargs` has another.
 
     Args:
         final_beta: Beta goes linearly from the selector's to this, over the steps of `learn`.
     """
 
     __module__ = "nbreplay.integrations.sb3"
+    _updates_priorities = True
     n_steps: int
     replay_buffer: Any
     replay_buffer_class: Any
@@ -34,10 +36,14 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
         super().__init__(policy, env, *args, **kwargs)
 
     def _setup_model(self) -> None:
+        asked = self.replay_buffer_kwargs
+        n_steps = options.whole("n_steps", asked.get("n_steps", 1), 1)
+        n_steps = agree_on_returns(self, n_steps, asked.get("gamma"))
+        kwargs = self.replay_buffer_kwargs | {"n_steps": n_steps, "selector": self._selector()}
         given = self.replay_buffer_class, self.replay_buffer_kwargs, self.n_steps
         # SB3 would warn that it ignores n_steps. What was given is put back, since it is saved
         # with the model, and `load` may change n_steps or gamma.
-        chosen = self._buffer_class(), self._buffer_kwargs(), 1
+        chosen = self._buffer_class(), kwargs, 1
         self.replay_buffer_class, self.replay_buffer_kwargs, self.n_steps = chosen
         try:
             super()._setup_model()
@@ -58,19 +64,6 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
             )
         return given
 
-    def _buffer_kwargs(self) -> dict[str, Any]:
-        kwargs = {"n_steps": self.n_steps, "gamma": self.gamma, **self.replay_buffer_kwargs}
-        for name, agrees in (
-            ("n_steps", self.n_steps in (1, kwargs["n_steps"])),
-            ("gamma", self.gamma == kwargs["gamma"]),
-        ):
-            if not agrees:
-                raise ValueError(
-                    f"replay_buffer_kwargs: expected the algorithm's {name} of "
-                    f"{getattr(self, name)}, or none, got {kwargs[name]}"
-                )
-        return kwargs | {"selector": self._selector()}
-
     def _selector(self) -> nr.Prioritized:
         selector = self.replay_buffer_kwargs.get("selector", nr.Prioritized())
         if not isinstance(selector, nr.Prioritized):
@@ -82,7 +75,7 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
         before = self.replay_buffer
         try:
             super().load_replay_buffer(path, truncate_last_traj)
-            self._prioritized_buffer()._lacks_updates = False
+            self._prioritized_buffer()
         except BaseException:
             self.replay_buffer = before
             raise
@@ -99,7 +92,6 @@ class PrioritizedDQN(DQN):  # type: ignore[misc]
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         """Takes gradient steps, and after each makes its TD errors the batch's priorities."""
         buffer = self._prioritized_buffer()
-        buffer.gamma = self.gamma  # A loaded buffer has the gamma of the run that saved it.
         remaining = max(self._current_progress_remaining, 0.0)  # The last rollout can overshoot.
         beta = self.final_beta + remaining * (self._selector().beta - self.final_beta)
         optimizer = self.policy.optimizer

@@ -1,13 +1,13 @@
 """How to make the buffer behind one of SB3's, which waits until there is a step to store."""
 
 import dataclasses
-import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import nbreplay as nr
+from nbreplay.integrations.sb3._returns import RewardLog
+from nbreplay.integrations.sb3._stacks import Stacks
 
 
 def global_seed() -> int:
@@ -15,52 +15,51 @@ def global_seed() -> int:
     return int(np.random.randint(2**63, dtype=np.int64))  # noqa: NPY002
 
 
+@dataclasses.dataclass(frozen=True)
 class Plan:
-    """Refuses bad options now, and not at the first add.
+    steps: int  # That each stream is to hold.
+    n_envs: int
+    n_steps: int
+    stacks: Stacks
+    action: nr.Field
+    selector: Any
+    storage: Any
+    compress: Any
+    seed: int
 
-    Args:
-        steps: How many each stream is to hold.
-        stack_axes: Where the frames may be, likeliest first.
-        options: The rest of `nbreplay.ReplayBuffer`'s arguments.
-    """
+    @property
+    def rows(self) -> int:
+        return max(self.steps, self.stacks.frames + self.n_steps) + self.stacks.frames
 
-    def __init__(
-        self,
-        steps: int,
-        view: nr.Transitions,
-        stack_axes: Sequence[int],
-        storage: Any,
-        **options: Any,
-    ) -> None:
-        least_rows = 2 * view.frame_stack + view.n_step
-        self.rows = max(steps + view.frame_stack, least_rows)
-        make = functools.partial(nr.ReplayBuffer, **options)
-        self._smallest = functools.partial(make, least_rows * options["streams"])
-        self._views: list[nr.Transitions] = []
-        refusals = []
-        for axis in stack_axes:
-            try:
-                self._smallest(view=(own := dataclasses.replace(view, stack_axis=axis))).close()
-                self._views.append(own)
-            except ValueError as refusal:
-                refusals.append(refusal)
-        if not self._views:
-            raise refusals[0]
-        self._whole = functools.partial(
-            make, self.rows * options["streams"], storage=storage, seed=global_seed()
-        )
+    def check(self) -> None:
+        """Refuses bad options now, and not at the first add."""
+        if not isinstance(self.storage, nr.Memory | nr.Disk | nr.Shared):
+            raise TypeError(
+                f"storage: expected one such as nbreplay.Disk(path), got {self.storage!r}"
+            )
+        dataclasses.replace(self, steps=1, storage=nr.Memory()).allocate().close()
 
     def allocate(self) -> nr.ReplayBuffer:
-        return self._whole(view=self._views[0])
+        fields = {"obs": self.stacks.stored_fields(), "action": self.action}
+        view = nr.Transitions(
+            self.n_steps,
+            frame_stack=self.stacks.frames,
+            stacked=self.stacks.frames > 1,
+            stack_axis=self.stacks.view_axis,
+            autoreset="disabled",  # SB3 gives the true last observations, and no filler steps.
+        )
+        return nr.ReplayBuffer(
+            self.rows * self.n_envs,
+            fields | RewardLog.fields() if self.n_steps > 1 else fields,
+            view=view,
+            selector=self.selector,
+            storage=self.storage,
+            streams=self.n_envs,
+            compress=self.compress,
+            seed=self.seed,
+        )
 
-    def change_axis_for(self, step: dict[str, Any]) -> bool:
-        """Moves on to the other axis, if there is one and this step fits it."""
-        if len(self._views) == 1:
-            return False
-        with self._smallest(view=self._views[1]) as probe:
-            try:
-                probe.add(step)
-            except ValueError:
-                return False
-        del self._views[0]
-        return True
+    def new_log(self) -> RewardLog | None:
+        if self.n_steps == 1:
+            return None
+        return RewardLog(np.zeros((self.rows, self.n_envs), np.float32), 0)

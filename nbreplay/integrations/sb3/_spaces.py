@@ -33,26 +33,6 @@ def action_field(space: Any) -> Field:
     return Field(field.shape, np.float32) if field.dtype == np.float64 else field
 
 
-def likely_stack_axes(obs: Field | dict[str, Field], frame_stack: int) -> list[int]:
-    """Where the frames may be. First is where `VecFrameStack` and `VecTransposeImage` put them."""
-    fields = obs if isinstance(obs, dict) else {"obs": obs}
-    axes = {
-        key: 0 if len(field.shape) == 3 and field.shape[0] == min(field.shape) else -1
-        for key, field in fields.items()
-        if frame_stack > 1 and len(field.shape) > 1  # A vector's first axis is its last too.
-    }
-    if not axes:
-        return [0]
-    if len(set(axes.values())) > 1:
-        if all(field.shape[:1] == (frame_stack,) for field in fields.values()):
-            return [0, -1]  # As from Gymnasium's FrameStackObservation.
-        raise ValueError(
-            f"frame_stack: expected the frames of every key on one axis, but they seem to be on "
-            f"{axes}. Give VecFrameStack one channels_order, and the buffer its stack_axis"
-        )
-    return [0, -1] if 0 in axes.values() else [-1, 0]
-
-
 def with_env_axis(value: Any, field: Any, n_envs: int) -> Any:
     """Mends the shapes that are unambiguous, and leaves the rest for the buffer to refuse."""
     if isinstance(field, dict):

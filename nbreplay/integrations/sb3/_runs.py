@@ -1,0 +1,71 @@
+"""Reads the steps back out of a buffer, and stores them again, perhaps by another plan."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import nbreplay as nr
+from nbreplay.integrations.sb3._plan import Plan
+from nbreplay.integrations.sb3._returns import RewardLog
+from nbreplay.integrations.sb3._stacks import keyed
+
+_LONGEST_RUN = 256
+
+
+class Run(NamedTuple):
+    """Steps in a row of one environment."""
+
+    stream: int
+    later: int  # How many of its steps follow these.
+    steps: dict[str, Any]
+
+
+def whole_runs(plan: Plan, buffer: nr.ReplayBuffer, log: RewardLog | None) -> Iterator[Run]:
+    """Of every step. To read the newest it ends the buffer's episodes, but not the runs'."""
+    before = buffer.ids()
+    if plan.n_steps > 1:
+        buffer.end_episode()
+    return _runs(plan, buffer, log, np.setdiff1d(buffer.ids(), before, assume_unique=True))
+
+
+def item_runs(plan: Plan, buffer: nr.ReplayBuffer, log: RewardLog | None) -> Iterator[Run]:
+    """Of the steps whose windows are whole. The last of each stream is marked as an end."""
+    for run in _runs(plan, buffer, log, np.empty(0, np.int64)):
+        run.steps["truncated"][-1] |= not run.later
+        yield run
+
+
+def _runs(
+    plan: Plan, buffer: nr.ReplayBuffer, log: RewardLog | None, unended: np.ndarray
+) -> Iterator[Run]:
+    all_ids, unpack = buffer.ids(), plan.stacks.unpack
+    # A step takes two stacks' rows at most, and one call may not go round the ring.
+    length = min(_LONGEST_RUN, max(1, plan.rows // (2 * plan.stacks.frames) - 1))
+    for stream in range(plan.n_envs):
+        own = all_ids[all_ids % plan.n_envs == stream]
+        # An episode's steps lie in rows that follow each other, and no two episodes' do.
+        is_followed = np.append(np.diff(own) == plan.n_envs, False)
+        for start in range(0, len(own), length):
+            ids, goes_on = own[start : start + length], is_followed[start : start + length]
+            batch, later = buffer.get(ids), len(own) - start - len(ids)
+            steps = {name: unpack(batch[name]) for name in ("obs", "next_obs")}
+            steps |= {"action": batch["action"], "reward": batch["reward"], "truncated": ~goes_on}
+            steps["terminated"] = batch["terminated"] & ~goes_on
+            if not later:
+                has_end = batch["terminated"][-1] or batch["truncated"][-1]
+                steps["truncated"][-1] = has_end and ids[-1] not in unended
+            if log is not None:  # The batch has these of a whole window, and not of one step.
+                steps["reward"] = log.rewards[batch["place"], stream]
+                after = unpack(buffer.get(ids + goes_on * plan.n_envs, keys=["obs"])["obs"])
+                for key, part in keyed(steps["next_obs"]).items():
+                    part[goes_on] = keyed(after)[key][goes_on]
+            yield Run(stream, later, steps)
+
+
+def store(runs: Iterable[Run], plan: Plan, buffer: nr.ReplayBuffer, log: RewardLog | None) -> None:
+    for stream, later, steps in runs:
+        steps["truncated"] |= plan.stacks.strays(steps)
+        if log is not None:
+            steps |= log.restore(stream, steps["reward"], later)
+        buffer.extend(plan.stacks.packed(steps), stream=stream)

@@ -12,14 +12,14 @@ from nbreplay._schema import options
 DEFAULT_GAMMA = 0.99  # Of each of SB3's algorithms.
 
 
-def calling(method: str, variable: str = "self", depth: int = 32) -> Any:
-    """The algorithm whose `method` is among the nearest callers, or None."""
+def calling(method: str, variable: str = "self") -> Any:
+    """The algorithm whose `method` is among the callers, or None."""
     frame: FrameType | None = sys._getframe(2)
-    while frame is not None and depth:
+    while frame is not None:
         found = frame.f_locals.get(variable) if frame.f_code.co_name == method else None
         if found is not None and isinstance(found, OffPolicyAlgorithm):
             return found
-        frame, depth = frame.f_back, depth - 1
+        frame = frame.f_back
     return None
 
 

@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import functools
+import sys
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -21,13 +23,13 @@ from nbreplay.integrations.sb3._plan import Plan, global_seed
 from nbreplay.integrations.sb3._returns import REWARD, RewardLog
 from nbreplay.integrations.sb3._stacks import Stacks
 
-_CALLS_FROM_TRAIN = 5  # Room for PrioritizedDQN's, and for subclasses' `sample`.
+_TRAINING_CALLERS = frozenset(("train", "sample"))  # The second is a subclass's.
 _UNIFORM, _MEMORY = nr.Uniform(), nr.Memory()
 _CPU, _FLOAT32 = torch.device("cpu"), np.dtype(np.float32)
 _SB3S_GETTERS = buffers.ReplayBuffer._get_samples, buffers.DictReplayBuffer._get_samples
 _NOT_PICKLED_AS_IS = (
     *("device", "_buffer", "_plan", "_log", "_env_shape", "_swaps", "_strays_left"),
-    *("_weighing", "_has_updates", "_watches_training"),
+    *("_weighing", "_has_updates", "_is_prioritized", "_watches_training"),
 )
 
 
@@ -109,6 +111,7 @@ class ReplayBuffer(Intake):
             steps,
             n_envs,
             n_steps,
+            self.gamma,
             Stacks.likely(_spaces.obs_fields(observation_space), frame_stack, stack_axis),
             _spaces.action_field(action_space),
             selector,
@@ -129,7 +132,7 @@ class ReplayBuffer(Intake):
     def n_steps(self) -> int:
         return self._plan.n_steps
 
-    @property
+    @functools.cached_property
     def _is_prioritized(self) -> bool:
         return bool(_algorithm.prioritized_parts(self._plan.selector))
 
@@ -141,9 +144,11 @@ class ReplayBuffer(Intake):
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """SB3's named tuple of tensors, normalized by `env`. It belongs to the caller."""
-        if self._watches_training:
-            self._serve(_algorithm.calling("train", depth=_CALLS_FROM_TRAIN))
         beta, drawn = self._weighing or (None, None)
+        if self._watches_training and (
+            drawn is not None or sys._getframe(1).f_code.co_name in _TRAINING_CALLERS
+        ):
+            self._serve(_algorithm.calling("train"))
         if type(batch_size) is not int:
             batch_size = options.whole("batch_size", batch_size, 1)
         if self._log is None:
@@ -165,17 +170,19 @@ class ReplayBuffer(Intake):
 
     def _serve(self, algorithm: Any) -> None:
         """The algorithm that trains may have been handed this buffer, or have changed its gamma."""
-        if algorithm is not None and algorithm.replay_buffer is self:
+        if algorithm is None or algorithm.replay_buffer is not self:
+            return
+        if self._is_prioritized:
             is_idle = self._weighing is None and not self._has_updates
             _algorithm.check_selector(algorithm, self._plan.selector, is_idle)
-            if algorithm.n_steps not in (1, self.n_steps):
-                raise ValueError(
-                    f"n_steps: the algorithm's is {algorithm.n_steps}, but its buffer was made "
-                    f"with {self.n_steps}. Give both the same, or use load_replay_buffer"
-                )
-            self.gamma = algorithm.gamma
-        # With neither returns nor priorities, one look is enough.
-        self._watches_training = self._log is not None or self._is_prioritized
+        if algorithm.n_steps not in (1, self.n_steps):
+            raise ValueError(
+                f"n_steps: the algorithm's is {algorithm.n_steps}, but its buffer was made with "
+                f"{self.n_steps}. Give both the same, or use load_replay_buffer"
+            )
+        self.gamma = algorithm.gamma
+        # With neither priorities nor returns, one look is enough.
+        self._watches_training = self._is_prioritized or self._log is not None
 
     def _sample_weighted(
         self, batch_size: int, env: VecNormalize | None, beta: float
@@ -199,7 +206,8 @@ class ReplayBuffer(Intake):
     ) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
         draw = self._buffer.sample if len(self._buffer) else self._sample_short_windows
         if env is None or not env.norm_reward:
-            batch = draw(batch_size, beta=beta, gamma=self.gamma)
+            changed = None if self.gamma == self._plan.gamma else self.gamma  # None is quicker.
+            batch = draw(batch_size, beta=beta, gamma=changed)
             return batch, batch["reward"][:, REWARD].copy(), batch["discount"]
         gamma = options.real("gamma", self.gamma, 1.0)
         batch = draw(batch_size, beta=beta, gamma=1.0)
@@ -273,6 +281,7 @@ class ReplayBuffer(Intake):
             self.buffer_size,
             self.n_envs,
             state["n_steps"],
+            design.view.gamma,
             Stacks.stored(fields["obs"], design.view),
             fields["action"],
             design.selector,
@@ -291,7 +300,7 @@ class ReplayBuffer(Intake):
         if n_steps == 1:
             n_steps = getattr(algorithm.replay_buffer, "n_steps", 1)
         if n_steps != self.n_steps:
-            plan = dataclasses.replace(self._plan, n_steps=n_steps)
+            plan = dataclasses.replace(self._plan, n_steps=n_steps, gamma=self.gamma)
             self._rebuild(plan, plan.new_log())
 
 

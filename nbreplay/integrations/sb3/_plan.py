@@ -20,6 +20,7 @@ class Plan:
     steps: int  # That each stream is to hold.
     n_envs: int
     n_steps: int
+    gamma: float
     stacks: Stacks
     action: nr.Field
     selector: Any
@@ -43,6 +44,7 @@ class Plan:
         fields = {"obs": self.stacks.stored_fields(), "action": self.action}
         view = nr.Transitions(
             self.n_steps,
+            self.gamma,
             frame_stack=self.stacks.frames,
             stacked=self.stacks.frames > 1,
             stack_axis=self.stacks.view_axis,

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 import nbreplay as nr
+from nbreplay._schema.casting import as_array
 
 _IMMUTABLE = (int, float, np.number, np.bool_)
 
@@ -37,16 +38,16 @@ def nest_of(space: spaces.Space, declared: Any, label: str) -> Any:
     raise ValueError(f"{label}: the buffer's fields expect {declared}, but the space is {space}")
 
 
-def host_array(value: Any) -> np.ndarray:
+def host_array(value: Any, label: str = "record") -> np.ndarray:
     if type(value) is np.ndarray:
         return value
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    return as_array(value.detach().cpu() if hasattr(value, "detach") else value, label)
 
 
 def copied(nest: Any, value: Any, label: str) -> Any:
     """The parts of `value` that `nest` names, safe from the environment and the caller."""
     if type(nest) is nr.Field:
-        return value if isinstance(value, _IMMUTABLE) else host_array(value).copy()
+        return value if isinstance(value, _IMMUTABLE) else host_array(value, label).copy()
     if type(nest) is dict:
         if isinstance(value, Mapping) and nest.keys() <= value.keys():
             return {key: copied(part, value[key], label) for key, part in nest.items()}
@@ -90,7 +91,7 @@ def differing_rows(before: Any, after: Any) -> np.ndarray:
 
 def in_dtype_of(field: nr.Field, value: Any) -> np.ndarray:
     """`value` in its space's dtype, unless that would do more than round a float."""
-    array = np.asarray(value)
+    array = host_array(value)
     if not np.can_cast(array.dtype, field.dtype, "same_kind"):
         return array
     cast = array.astype(field.dtype)

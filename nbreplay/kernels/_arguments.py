@@ -54,7 +54,7 @@ def _whole_number(value: Any, name: Any) -> Any:
 @twin(_whole_number)
 def whole_number(value: Any, name: str) -> int:
     try:
-        if isinstance(value, bool | np.bool_):
+        if isinstance(value, bool | np.bool_ | np.ma.MaskedArray):
             raise TypeError
         number = operator.index(value)
     except TypeError:

@@ -8,6 +8,7 @@ import pytest
 from gymnasium import Wrapper, spaces
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorWrapper
+from gymnasium.wrappers import TransformObservation
 from witnessed import BIT, SPACES, Coin, Witness, assert_holds_transitions, witnessed_coins
 
 import nbreplay as nr
@@ -182,3 +183,9 @@ def test_nothing_spans_a_step_that_only_some_environments_took():
     envs.step([1, 1])
     logs = [steps for (steps,) in inner.get_attr("episodes")]
     assert_holds_transitions(buffer, [[steps[:1], steps[-1:]] for steps in logs])
+
+
+def test_a_masked_observation():
+    env = TransformObservation(Coin(SPACES["box"]), np.ma.array, None)
+    with pytest.raises(TypeError, match=r"^obs: .*mask"):
+        record(env, nr.ReplayBuffer(10)).reset(seed=0)

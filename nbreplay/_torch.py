@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 
 from nbreplay._cuda.arrays import DeviceArray
+from nbreplay._schema.casting import as_array
 from nbreplay._schema.nesting import MAX_DEPTH, Path, label_of
+
+
+def _label(path: Path) -> str:
+    return label_of(path) if path else "batch"
 
 
 def to_torch(batch: Any, device: Any = None) -> Any:
@@ -31,12 +36,14 @@ def to_torch(batch: Any, device: Any = None) -> Any:
         if isinstance(node, tuple):
             children = (convert(child, (*path, i)) for i, child in enumerate(node))
             return getattr(node, "_make", tuple)(children)
+        if type(node) is not np.ndarray and not isinstance(node, DeviceArray | torch.Tensor):
+            node = as_array(node, _label(path))
         try:
             if isinstance(node, DeviceArray):
                 node = torch.from_dlpack(node)
-            converted = node if isinstance(node, torch.Tensor) else tensor(np.asarray(node))
+            converted = node if isinstance(node, torch.Tensor) else tensor(node)
         except (TypeError, ValueError, BufferError) as error:
-            raise TypeError(f"{label_of(path) if path else 'batch'}: {error}") from None
+            raise TypeError(f"{_label(path)}: {error}") from None
         return converted if device is None else converted.to(device)
 
     return convert(batch, ())

@@ -7,11 +7,15 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
+import tensordict
 import torch
+from gymnasium import spaces
+from tensordict import TensorDict
 
 import nbreplay as nr
 from helpers import assert_same, column, everything, refused, with_priorities
 from nbreplay import kernels
+from nbreplay.distributions import ProbaDist
 
 
 @pytest.mark.parametrize("framework", [torch, jnp], ids=["torch", "jax"])
@@ -36,6 +40,36 @@ def test_tensors_that_need_gradients_are_accepted():
     assert column(buffer, "x") == [3, 1]
     kernels.update_priorities(buffer.state, torch.tensor([1]), three)
     assert buffer.probabilities([0]).tolist() == [0.5]
+
+
+def test_a_list_may_hold_any_tensor_that_could_stand_alone():
+    buffer, one = with_priorities([1, 1]), torch.ones((), requires_grad=True)
+    buffer.update_priorities([0, 1], [one, (one * 3).bfloat16()])
+    assert buffer.probabilities([0, 1]).tolist() == [0.25, 0.75]
+
+
+@pytest.mark.parametrize("fields", [None, {"next": {"x": nr.Field()}}])
+def test_a_nested_tensordict_is_a_step(fields):
+    steps = TensorDict({"next": {"x": torch.arange(3.0)}}, [3])
+    extended, added = nr.ReplayBuffer(8, fields), nr.ReplayBuffer(8, fields)
+    extended.extend(steps)
+    for step in steps:
+        added.add(step)
+    lazy = nr.ReplayBuffer.from_steps(tensordict.lazy_stack(list(steps)))
+    for buffer in (extended, added, lazy):
+        assert_same(everything(buffer)["next"], {"x": np.float32([0, 1, 2])})
+    extended.update([2, 1, 0], next=steps["next"])
+    assert everything(extended)["next"]["x"].tolist() == [2, 1, 0]
+    with refused(extended, ValueError, "next: missing 'x'; unknown 'y'"):
+        extended.extend(TensorDict({"next": {"y": torch.arange(3.0)}}, [3]))
+
+
+def test_a_tensordict_holds_a_policys_parameters():
+    dist = ProbaDist(spaces.Dict(move=spaces.Discrete(4)))
+    params = TensorDict({"move": {"logits": torch.zeros(3, 4)}}, [3])
+    assert dist.entropy(params) == pytest.approx([np.log(4)] * 3)
+    with pytest.raises(ValueError, match="without 'move' and with 'logits'"):
+        dist.entropy(params["move"])
 
 
 def test_a_tensor_off_the_cpu_is_refused():
@@ -65,6 +99,8 @@ def test_to_torch_keeps_the_nesting_and_shares_the_memory():
 def test_to_torch_names_what_torch_cannot_hold():
     with pytest.raises(TypeError, match=r"obs\['name'\]: "):
         nr.to_torch({"obs": {"name": np.array(["a"])}})
+    with pytest.raises(TypeError, match=r"^obs: .*mask"):
+        nr.to_torch({"obs": np.ma.array([1, 2], mask=[0, 1])})
 
 
 def test_to_torch_names_its_extra(monkeypatch):

@@ -1,6 +1,8 @@
 """Turns what a caller gives into arrays of a field's dtype, or refuses."""
 
+import itertools
 import sys
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,9 @@ from nbreplay._schema.field import Field, bfloat16
 
 _PYTHON_DTYPES = {"f": np.float32, "c": np.complex64, "i": np.int64, "u": np.uint64, "b": np.bool_}
 _EXACT_IN_FLOAT64 = 2**53
+_LISTS = {list, tuple, deque}
+_PLAIN = {float, int, bool, np.ndarray, *np.sctypeDict.values()}
+_NUMPY_AXES = 64
 
 
 def _from_torch(tensor: Any) -> np.ndarray:
@@ -23,10 +28,10 @@ def _from_torch(tensor: Any) -> np.ndarray:
     return tensor.numpy(force=True)
 
 
-def _unrounded(value: list | tuple, floats: np.ndarray, label: str) -> np.ndarray:
+def _unrounded(value: Any, floats: np.ndarray, label: str) -> np.ndarray:
     """numpy makes floats of a list's integers if they meet a float, or int64 meets uint64."""
     sizes = np.abs(floats)
-    if not ((sizes >= _EXACT_IN_FLOAT64) & (sizes <= 2.0**64)).any():
+    if not np.count_nonzero((sizes >= _EXACT_IN_FLOAT64) & (sizes <= 2.0**64)):
         return floats
     numbers = [n.item() if hasattr(n, "item") else n for n in np.array(value, dtype=object).flat]
     wholes = [number for number in numbers if isinstance(number, int)]
@@ -40,19 +45,47 @@ def _unrounded(value: list | tuple, floats: np.ndarray, label: str) -> np.ndarra
     return floats
 
 
+def _member_types(members: Any) -> set[type]:
+    """At the first level of these nested lists that holds anything but lists."""
+    for _ in range(_NUMPY_AXES):
+        types = set(map(type, members))
+        if not (types and types <= _LISTS):
+            return types
+        # Each list once, as one that holds itself would double at every level.
+        members = [*itertools.chain(*{id(own): own for own in members}.values())]
+    raise ValueError("its lists are nested too deep")
+
+
+def _read(value: Any) -> Any:
+    """numpy would drop a mask, and cannot read every tensor. Both may be inside lists."""
+    if type(value) in _PLAIN:
+        return value
+    if (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor):
+        return _from_torch(value)
+    if isinstance(value, (list, tuple, deque)):
+        return value if _member_types(value) <= _PLAIN else list(map(_read, value))
+    if isinstance(array := np.asanyarray(value), np.ma.MaskedArray):
+        raise TypeError("the mask of a masked array would be lost: pass its .filled(value)")
+    return array
+
+
 def as_array(value: Any, label: str) -> np.ndarray:
     """An array of exactly these values."""
     if type(value) is np.ndarray:
         return value
-    torch = sys.modules.get("torch")
     try:
-        if torch is not None and isinstance(value, torch.Tensor):
-            return _from_torch(value)
-        array = np.asarray(value)
+        if type(value) is list and (types := _member_types(value)) <= _PLAIN:
+            array = np.asarray(value)
+            if types == {float}:  # None can have been rounded.
+                return array
+        elif type(value := _read(value)) is np.ndarray:
+            return value
+        else:
+            array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         refusal = TypeError if isinstance(error, TypeError) else ValueError
         raise refusal(f"{label}: expected an array or a number ({error})") from error
-    if isinstance(value, list | tuple) and array.dtype.char in "dD":
+    if isinstance(value, (list, tuple, deque)) and array.dtype.char in "dD":
         return _unrounded(value, array, label)
     return array
 

@@ -40,6 +40,8 @@ def _build(root: Mapping[str, Any], to_field: Callable[[Any, Path], Any]) -> dic
             if next(leaves) > MAX_LEAVES:
                 raise ValueError(f"{label_of(path)}: a step holds at most {MAX_LEAVES} arrays")
             return node
+        if isinstance(node, Mapping):
+            node = dict(node)  # A TensorDict's length and iteration are over its batch.
         if len(node) == 0:
             raise ValueError(f"{label_of(path)}: expected at least one field, got none")
         if isinstance(node, tuple):
@@ -119,9 +121,11 @@ def _holds_dict(nest: Nest) -> bool:
 
 def _collect(nest: Nest, value: Any, path: Path, found: list[Any]) -> None:
     if type(nest) is dict:
-        if type(value) is not dict and not isinstance(value, Mapping):
-            got = type(value).__name__
-            raise TypeError(f"{label_of(path)}: expected a dict of {list(nest)}, got {got}")
+        if type(value) is not dict:
+            if not isinstance(value, Mapping):
+                got = type(value).__name__
+                raise TypeError(f"{label_of(path)}: expected a dict of {list(nest)}, got {got}")
+            value = dict(value)
         if value.keys() != nest.keys():
             _refuse_names(nest, value, path)
         children: Any = nest.items()

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import operator
 import reprlib
 import sys
 from typing import Any
@@ -12,7 +13,8 @@ _LARGEST = sys.float_info.max
 
 
 def _scalar(value: Any) -> Any:
-    return value.item() if getattr(value, "ndim", None) == 0 else value
+    is_wrapped = getattr(value, "ndim", None) == 0 and not isinstance(value, np.ma.MaskedArray)
+    return value.item() if is_wrapped else value
 
 
 def _refusal(name: str, expected: str, value: object) -> str:
@@ -29,6 +31,16 @@ def whole(name: str, value: Any, lowest: int, highest: float = math.inf) -> int:
     if not lowest <= value <= highest or value % 1 != 0:
         raise ValueError(_refusal(name, f"a whole number {bounds}", value))
     return int(value)
+
+
+def index(name: str, value: Any) -> int:
+    """`value` as an int, if a list would take it as an index."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(_refusal(name, "a whole number", value))
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(_refusal(name, "a whole number", value)) from None
 
 
 def real(name: str, value: Any, highest: float = _LARGEST) -> float:

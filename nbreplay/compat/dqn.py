@@ -135,10 +135,7 @@ class ReplayMemory:
 
     def get_state(self, index: int) -> np.ndarray:
         """The screens that end at slot `index`, modulo `count`, whether or not it is valid."""
-        try:
-            last = operator.index(index)
-        except TypeError:
-            raise TypeError(f"index: expected a whole number, got {reprlib.repr(index)}") from None
+        last = options.index("index", index)
         with self._lock:
             self._check_not_empty()
             return self._screens.state_at(last)

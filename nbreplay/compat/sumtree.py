@@ -2,7 +2,6 @@
 
 import math
 import operator
-import reprlib
 import sys
 import threading
 from typing import Any
@@ -100,10 +99,7 @@ class SumTree:
 
     def update_prio(self, prio: float, idx: int, return_w: bool = True) -> float | None:
         """Sets a slot's priority. Returns (len * P) ** -beta, for its share P before the call."""
-        try:
-            slot = operator.index(idx)
-        except TypeError:
-            raise TypeError(f"idx: expected a whole number, got {reprlib.repr(idx)}") from None
+        slot = idx if type(idx) is int else options.index("idx", idx)
         if not 0 <= slot < self._length:
             raise _SlotError(f"idx: expected a slot below the length, {self._length}, got {slot}")
         prio, beta = one_number("prio", prio), one_number("beta", self.beta) if return_w else 0.0

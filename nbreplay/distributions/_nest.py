@@ -15,8 +15,10 @@ def label_of(argument: str, path: Path) -> str:
 
 
 def _check_keys(value: Any, keys: Sequence[Any], argument: str, path: Path) -> None:
-    if isinstance(value, Mapping) and set(value) == set(keys):
-        return
+    if isinstance(value, Mapping):
+        value = dict.fromkeys(value.keys())  # Iterating a TensorDict would give its rows.
+        if set(value) == set(keys):
+            return
     expected = f"{label_of(argument, path)}: expected a dict of {list(keys)}"
     if not isinstance(value, Mapping):
         raise TypeError(f"{expected}, got {type(value).__name__}")

@@ -1,3 +1,4 @@
+import collections
 import functools
 
 import gymnasium as gym
@@ -9,6 +10,9 @@ from gymnasium import spaces
 import nbreplay as nr
 from helpers import assert_same, column, everything, refused, transition
 from nbreplay import kernels
+from nbreplay.compat.dreamer import SampleTree
+from nbreplay.compat.sumtree import SumTree
+from nbreplay.distributions import CategoricalDist
 
 
 def test_the_first_step_decides_the_fields():
@@ -177,3 +181,46 @@ def test_a_list_stands_for_a_tuple_only_where_it_cannot_be_one_of_steps():
     assert [part["logit"] for pair in buffer.get(0)["policy"] for part in pair] == [1, 2, 3, 4]
     with pytest.raises(TypeError, match=r"policy\[0\]\[0\]: expected a dict"):
         buffer.extend(policy=[given, given])
+
+
+MASKED = np.ma.array([1, 0], mask=[False, True])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda buffer: buffer.add(x=MASKED),
+        lambda buffer: buffer.add(x=np.ma.array([1, 0])),  # Or it would fail at the first gap.
+        lambda buffer: buffer.add(x=[1.0, np.ma.masked]),
+        lambda buffer: buffer.add(x=[1, 0], priority=np.ma.masked),
+        lambda buffer: buffer.add(x=[1, 0], stream=MASKED[1:]),
+        lambda buffer: buffer.extend(x=MASKED[None]),
+        lambda buffer: buffer.extend(x=[[1, 0], MASKED]),
+        lambda buffer: buffer.extend(x=collections.deque([MASKED])),
+        lambda buffer: buffer.update([0], x=[MASKED]),
+        lambda buffer: buffer.update_priorities([0, 1], MASKED),
+        lambda buffer: buffer.update_priorities(MASKED, [1, 1]),
+        lambda buffer: buffer.get([[MASKED]]),
+        lambda buffer: buffer.sample(1, beta=np.ma.masked),
+        lambda _: nr.ReplayBuffer(4).add(obs={"parts": (MASKED,)}),
+        lambda _: nr.ReplayBuffer.from_steps({"x": MASKED}),
+        lambda _: nr.Recency(MASKED),
+        lambda _: nr.StagingArea().stage({"x": [MASKED]}),
+        lambda _: kernels.tree_build(kernels.make_tree(2), MASKED),
+        lambda _: SumTree(2).update_prio(1, np.ma.array(0, mask=True)),
+        lambda _: SampleTree().insert("key", np.ma.masked),
+        lambda _: CategoricalDist(spaces.Discrete(2)).entropy({"logits": MASKED[None]}),
+    ],
+)
+def test_a_mask_is_never_dropped(call):
+    buffer = nr.ReplayBuffer.from_steps({"x": [[1.0, 2.0], [3.0, 4.0]]})
+    with refused(buffer, TypeError, r"^\w+.*: expected .*masked"):
+        call(buffer)
+
+
+def test_a_list_that_holds_itself_is_refused():
+    for others in ([], [1]):
+        endless = others
+        endless += [endless, endless]
+        with pytest.raises(ValueError, match="x: expected an array or a number"):
+            nr.ReplayBuffer(4).add(x=endless)

@@ -22,6 +22,8 @@ from nbreplay.kernels._dist_work import (
 
 Range = tuple[float, float]
 _EXACT_IN_FLOAT32 = 2**24
+_STAND_IN = (-256.0, 256.0)
+_AS_GOOD_AS_INFINITE = float(np.finfo(np.float32).max)  # Environments write it for "no bound".
 
 
 def _within(limits: Range, most: float) -> Range:
@@ -42,9 +44,10 @@ class BoxPart:
 
     rules = (("mu", FINITE), ("logvar", NOT_NAN))
 
-    def __init__(self, space: Any, hyperparams: dict[str, Range], cuts_finite: bool) -> None:
+    def __init__(self, space: Any, hyperparams: dict[str, Any], cuts_finite: bool) -> None:
         self.shape: tuple[int, ...] = space.shape
-        self.hyperparams = hyperparams
+        self.hyperparams = {"clip_box": _STAND_IN} | hyperparams
+        self._is_cut_unasked = "clip_box" not in hyperparams
         self.clip_logvar = _within(hyperparams["clip_logvar"], MAX_LOGVAR)
         self._dtype, self._bounds = space.dtype, (space.low.copy(), space.high.copy())
         self.low, self.high = self._cut(space, cuts_finite)
@@ -69,8 +72,8 @@ class BoxPart:
         if space.dtype.kind != "f":
             least, most = np.ceil(least), np.floor(most)
         low, high = space.low.astype(DOUBLE), space.high.astype(DOUBLE)
-        cuts_low = cuts_finite | ~space.bounded_below | (low < -MAX_SCALE)
-        cuts_high = cuts_finite | ~space.bounded_above | (high > MAX_SCALE)
+        cuts_low = cuts_finite | ~space.bounded_below | (low <= -_AS_GOOD_AS_INFINITE)
+        cuts_high = cuts_finite | ~space.bounded_above | (high >= _AS_GOOD_AS_INFINITE)
         is_fixed = (low == high) & (np.abs(low) <= MAX_SCALE)
         cut_low = np.where(cuts_low & ~is_fixed, np.maximum(low, least), low)
         cut_high = np.where(cuts_high & ~is_fixed, np.minimum(high, most), high)
@@ -96,7 +99,15 @@ class BoxPart:
         points = as_batch(as_floats(members, label), self.shape, label).astype(DOUBLE)
         if np.isnan(points).any():
             raise ValueError(f"{label}: expected numbers that are not NaN, got NaN")
-        return np.clip(points, self.low, self.high)
+        nearest = np.clip(points, self.low, self.high)
+        if self._is_cut_unasked and (is_moved := nearest != points).any():
+            is_moved &= (self._bounds[0] < points) & (points < self._bounds[1])
+            if is_moved.any():
+                raise ValueError(
+                    f"{label}: expected values within {_STAND_IN}, which stand in for the box's "
+                    f"infinite bounds, got {points[is_moved][0]}. Pass a wider clip_box"
+                )
+        return nearest
 
     def _members(self, points: np.ndarray) -> np.ndarray:
         """The nearest members of the space."""
@@ -110,7 +121,9 @@ class Normal(BoxPart):
     """Variates are unbounded, and a sigmoid takes them into the box."""
 
     def __init__(self, space: Any, hyperparams: dict[str, Range]) -> None:
-        super().__init__(space, hyperparams, cuts_finite=True)
+        super().__init__(space, hyperparams, cuts_finite="clip_box" in hyperparams)
+        if self._is_cut_unasked and (np.maximum(-self.low, self.high) > _STAND_IN[1]).any():
+            self.hyperparams["clip_box"] = None  # Given back, the stand-in would cut this box.
         self._clip_reals = _within(hyperparams["clip_reals"], MAX_LOGVAR)
 
     def to_variates(self, members: Any, label: str) -> np.ndarray:

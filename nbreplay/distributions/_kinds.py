@@ -18,6 +18,8 @@ from nbreplay.kernels._dist_work import MAX_SCALE
 
 MAX_PARTS = 2**20
 
+_MEMBERS = [name for name in vars(Distribution) if not name.startswith("_")]
+
 
 def _spaces() -> ModuleType:
     try:
@@ -35,6 +37,8 @@ def _check_space(space: Any, kind: str) -> None:
 def _ranges(**given: Any) -> dict[str, Range]:
     ranges = {}
     for name, value in given.items():
+        if name == "clip_box" and value is None:
+            continue
         pair = as_floats(value, name)
         if pair.shape != (2,) or not pair[0] <= pair[1]:
             raise ValueError(
@@ -65,7 +69,8 @@ class NormalDist(Distribution):
     """A diagonal normal for a `Box`, with the parameters `{"mu", "logvar"}`, each `(B, *shape)`.
 
     Variates are unbounded. Postprocessing clips them to `clip_reals`, and a sigmoid then takes
-    them into the box, which is first cut to `clip_box`. `logvar` is clipped to `clip_logvar`.
+    them into the box. A `clip_box` cuts the box first. Without one, -256 and 256 stand in for
+    infinite bounds. `logvar` is clipped to `clip_logvar`.
     """
 
     __module__ = "nbreplay.distributions"
@@ -73,7 +78,7 @@ class NormalDist(Distribution):
     def __init__(
         self,
         space: Any,
-        clip_box: Range = (-256.0, 256.0),
+        clip_box: Range | None = None,
         clip_reals: Range = (-30.0, 30.0),
         clip_logvar: Range = (-20.0, 20.0),
     ) -> None:
@@ -86,13 +91,13 @@ class SquashedNormalDist(Distribution):
     """A diagonal normal that tanh takes into a `Box`, with the parameters of `NormalDist`.
 
     Variates are points of the box, and `log_proba` and `entropy` are those of their density.
-    `clip_box` stands in for infinite bounds only.
+    `clip_box`, or else (-256, 256), stands in for infinite bounds only.
     """
 
     __module__ = "nbreplay.distributions"
 
     def __init__(
-        self, space: Any, clip_logvar: Range = (-20.0, 20.0), *, clip_box: Range = (-256.0, 256.0)
+        self, space: Any, clip_logvar: Range = (-20.0, 20.0), *, clip_box: Range | None = None
     ) -> None:
         _check_space(space, "Box")
         super().__init__(
@@ -123,6 +128,12 @@ class _TreeBuilder:
                 f"{name}: expected a function that returns a distribution over the very space "
                 f"that it is given, got {type(made).__name__} for {label_of('space', path)}"
             )
+        for member in _MEMBERS:
+            if getattr(type(made), member) is not getattr(Distribution, member):
+                raise TypeError(
+                    f"{name}: {type(made).__name__}.{member} would never be called, as ProbaDist "
+                    "computes all parts at once. Override it in a subclass of ProbaDist"
+                )
         return made._tree
 
     def _grid(self, classes: np.ndarray, start: np.ndarray, path: Path) -> Grid:

@@ -58,7 +58,7 @@ def test_samples_are_normal_and_independent():
 
 
 def test_postprocessing_is_a_sigmoid_into_the_cut_box():
-    dist, X = NormalDist(BOX, clip_reals=(-3, 5)), np.array([[0.5, -INF, 9.0], [0, 1, -2]])
+    dist, X = NormalDist(BOX, (-256, 256), (-3, 5)), np.array([[0.5, -INF, 9.0], [0, 1, -2]])
     low, high = np.maximum(LOW, -256), np.minimum(HIGH, 256)
     members = dist.postprocess_variate(0, X, batch_mode=True)
     assert_close(members, low + (high - low) * special.expit(np.clip(X, -3, 5)))
@@ -95,6 +95,38 @@ def test_any_box_gives_members_and_finite_numbers(kind, space):
     assert np.isfinite([dist.log_proba(params, edges), dist.entropy(params)]).all()
     assert np.isfinite(list(dist.grad_entropy(params).values())).all()
     assert np.isfinite(list(dist.grad_log_proba(params, edges).values())).all()
+
+
+@KINDS
+@pytest.mark.parametrize(
+    ("space", "ends"),
+    [
+        (Box(0, 1000), [0, 1000]),
+        (Box(300, 400), [300, 400]),
+        (Box(-5000, 5000, dtype=np.int32), [-5000, 5000]),
+        (Box(-1000, INF), [-1000, 256]),
+        (Box(np.finfo(np.float32).min, np.finfo(np.float32).max), [-256, 256]),
+    ],
+    ids=str,
+)
+def test_by_default_only_infinite_bounds_are_replaced(kind, space, ends):
+    dist = kind(space)
+    for each in (dist, kind(space, **dist.hyperparams)):
+        X = each.mode(normal([[-1e4], [1e4]], [[0], [0]]))
+        members = each.postprocess_variate(0, X, batch_mode=True)
+        assert members.ravel() == pytest.approx(ends, abs=1e-9)
+
+
+@KINDS
+def test_an_action_past_the_stand_in_is_not_scored_as_another(kind):
+    space = Box(0, INF)
+    with pytest.raises(ValueError, match=r"X of action: .* got 300\.0\. Pass a wider clip_box"):
+        kind(space).preprocess_variate(0, [[1], [300]])
+    dist = kind(space, clip_box=(0, 400))
+    X = dist.preprocess_variate(0, [[300], [500], [-1]])
+    assert_close(
+        dist.postprocess_variate(0, X, batch_mode=True), np.array([[300], [400], [0]]), 1e-4
+    )
 
 
 @KINDS

@@ -140,7 +140,7 @@ def test_bad_affine_transforms_are_refused(arguments, error, message):
         (lambda: ProbaDist(Dict(a=Tuple([BOX, Text(3)]))), TypeError, '["a"][1]: expected a Gym'),
         (lambda: ProbaDist(Text(3)), TypeError, "got Text"),
         (lambda: ProbaDist(Tuple([Dict()])), ValueError, "at least one"),
-        (lambda: ProbaDist(Tuple([Box(300, 400)])), ValueError, "action[0]: clip_box: expected"),
+        (lambda: ProbaDist(Tuple([Box(300, INF)])), ValueError, "action[0]: clip_box: expected"),
         (lambda: ProbaDist(BOX, box="squashed"), TypeError, "box: expected a class or function"),
         (lambda: ProbaDist(BOX, box=lambda _: DIST), TypeError, "over the very space"),
         (lambda: CategoricalDist(BOX), TypeError, "expected a Gymnasium Discrete, got Box"),
@@ -154,6 +154,20 @@ def test_bad_affine_transforms_are_refused(arguments, error, message):
 def test_bad_spaces_and_options_are_refused(make, error, message):
     with refused(error, message):
         make()
+
+
+def test_a_parts_own_method_is_not_passed_over():
+    class Narrow(NormalDist):
+        def __init__(self, space):
+            super().__init__(space, clip_logvar=(-1, 1))
+
+    class Greedy(Narrow):
+        def sample(self, params, rng):
+            return self.mode(params)
+
+    assert ProbaDist(BOX, box=Narrow).hyperparams["clip_logvar"] == (-1, 1)
+    with refused(TypeError, "box: Greedy.sample would never be called"):
+        ProbaDist(BOX, box=Greedy)
 
 
 def test_only_the_recursion_limit_bounds_the_depth():

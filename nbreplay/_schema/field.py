@@ -29,12 +29,30 @@ def bfloat16() -> np.dtype:
     return ml_dtype("bfloat16")
 
 
+def _can_be_saved(dtype: np.dtype) -> bool:
+    """Whether a type string, or its members' names, offsets, shapes and dtypes, say all of it."""
+    if dtype.fields is None:
+        is_known = dtype.isbuiltin != 2 or dtype.type.__module__ == "ml_dtypes"  # 2 is a user's.
+        return is_known and dtype.itemsize > 0 and dtype.subdtype is None
+    end = 0
+    for member, offset, *title in dtype.fields.values():
+        if title or offset < end or member.ndim > MAX_AXES or not _can_be_saved(member.base):
+            return False
+        end = offset + member.itemsize
+    return dtype.kind == "V"
+
+
 def _checked_dtype(dtype: Any) -> np.dtype:
     if dtype is None:
         raise TypeError("dtype: expected a numpy dtype, got None")
     checked = bfloat16() if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype)
     if checked.hasobject or checked.itemsize == 0 or checked.subdtype is not None:
         raise TypeError(f"dtype: expected a dtype of one fixed-size value, got {checked}")
+    if not _can_be_saved(checked):
+        raise TypeError(
+            f"dtype: a checkpoint cannot describe {checked}. Use numpy's or ml_dtypes' own types, "
+            "with members in order, and no titles, unions, empty members or nested subarrays"
+        )
     return checked if checked.isnative else checked.newbyteorder("=")
 
 

@@ -50,6 +50,7 @@ def test_a_buffer_without_fields_keeps_its_seed(tmp_path):
         *[ml_dtypes.float8_e5m2, ml_dtypes.int4, TAGGED],
         np.dtype([("a", "u1"), ("b", [("c", ">f8")])], align=True),
         np.dtype([("a", ">f4", (2,))]),
+        np.dtype([("a", ml_dtypes.bfloat16), ("none", "u1", (0,))]),
     ],
 )
 def test_every_dtype_comes_back(dtype, tmp_path):
@@ -59,11 +60,23 @@ def test_every_dtype_comes_back(dtype, tmp_path):
     assert_alike(reloaded(buffer, tmp_path), buffer)
 
 
-def test_a_dtype_that_would_not_come_back_is_refused(tmp_path):
-    buffer = nr.ReplayBuffer(4, {"x": nr.Field((), [(("title", "a"), "u1")])})
-    with pytest.raises(TypeError, match="x: a checkpoint cannot describe"):
-        buffer.save(tmp_path / "new")
-    assert contents(tmp_path) == {}
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        [(("title", "a"), "u1")],
+        [("a", [(("title", "b"), "u1")], (2,))],
+        [("a", "u1"), ("empty", "S0")],
+        ("i4", [("low", "i2"), ("high", "i2")]),
+        [("a", np.dtype(("u1", (2,))), (3,))],
+        [("a", "u1", (1,) * 17)],
+        dict(names=["whole", "real"], formats=["i4", "f4"], offsets=[0, 0]),
+    ],
+)
+def test_a_dtype_that_would_not_come_back_is_refused_at_once(dtype):
+    with pytest.raises(TypeError, match=r"^dtype: a checkpoint cannot describe"):
+        nr.Field((), dtype)
+    with pytest.raises(TypeError, match=r"^x: dtype: a checkpoint cannot describe"):
+        nr.ReplayBuffer(4).add(x=np.zeros(2, dtype))
 
 
 def test_names_stay_text(tmp_path):

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -42,12 +41,6 @@ _BYTES_FOR_A_WEIGHT = 64  # As a Python float in a list and a tuple.
 def _fields_to_json(schema: Schema) -> Any:
     if sys.byteorder != "little":
         raise TypeError("checkpoints are little-endian, and this machine is not")
-    for leaf in schema.leaves:
-        said = json.loads(json.dumps(descriptions.nest_to_json(leaf.field)))
-        with contextlib.suppress(ValueError, TypeError):
-            if descriptions.nest_from_json(said) == leaf.field:
-                continue
-        raise TypeError(f"{leaf.label}: a checkpoint cannot describe the dtype {leaf.field.dtype}")
     return descriptions.nest_to_json(schema.fields)["dict"]
 
 

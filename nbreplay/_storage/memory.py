@@ -34,38 +34,57 @@ def format_bytes(nbytes: int) -> str:
     return f"{nbytes} bytes"
 
 
-def _control_group_limits(root: Path) -> Iterator[int]:
-    """What a container or a batch scheduler allows, for this process's group and its parents."""
+def _number_in(path: Path, default: int) -> int:
+    try:
+        return int(path.read_text())
+    except (OSError, ValueError):
+        return default
+
+
+def _table_in(path: Path) -> dict[str, int]:
+    try:
+        return {row[0]: int(row[1]) for row in map(str.split, path.read_text().splitlines())}
+    except (OSError, ValueError, IndexError):
+        return {}
+
+
+def _in_use(group: Path, is_version_1: bool) -> int:
+    """What a control group's processes hold, without the caches that the system can take back."""
+    table = _table_in(group / "memory.stat")
+    if is_version_1:
+        charged = _number_in(group / "memory.usage_in_bytes", 0)
+        charged -= _number_in(group / "memory.kmem.usage_in_bytes", 0)  # Mostly caches of names.
+        caches = ["total_active_file", "total_inactive_file"]
+    else:
+        charged = _number_in(group / "memory.current", 0)
+        caches = ["active_file", "inactive_file", "slab_reclaimable"]
+    return charged - sum(table.get(name, 0) for name in caches)
+
+
+def _room_in_control_groups(root: Path, held: int) -> Iterator[int]:
+    """What a container or a batch scheduler leaves, in this process's group and its parents."""
     for line in (root / "proc/self/cgroup").read_text().splitlines():
-        _, controllers, group = line.split(":", 2)
+        _, controllers, name = line.split(":", 2)
         if controllers in ("", "memory"):
             file = "memory.limit_in_bytes" if controllers else "memory.max"
-            path = Path(group.lstrip("/"))
+            path = Path(name.lstrip("/"))
             for folder in (path, *path.parents):
-                with contextlib.suppress(OSError, ValueError):
-                    yield int((root / "sys/fs/cgroup" / controllers / folder / file).read_text())
+                group = root / "sys/fs/cgroup" / controllers / folder
+                if (limit := _number_in(group / file, _ADDRESS_SPACE)) < _ADDRESS_SPACE:
+                    yield limit - max(_in_use(group, bool(controllers)), held)
 
 
 def available_memory(root: Path = Path("/"), held: int = 0) -> int:
-    """The least of the limits that the system reports, for a caller that has `held` already."""
-    limits = [_ADDRESS_SPACE]
+    """The least room that the system reports. `held` is in use, even where it does not say so."""
+    rooms = [_ADDRESS_SPACE]
     with contextlib.suppress(OSError, ValueError):
-        limits += (limit - held for limit in _control_group_limits(root))
-    try:
-        table = dict(line.split()[:2] for line in (root / "proc/meminfo").read_text().splitlines())
-        limits.append((int(table["MemAvailable:"]) + int(table["SwapFree:"])) * 1024)
-    except (OSError, KeyError, ValueError):
+        rooms += _room_in_control_groups(root, held)
+    if "MemAvailable:" in (table := _table_in(root / "proc/meminfo")):
+        rooms.append((table["MemAvailable:"] + table.get("SwapFree:", 0)) * 1024)
+    else:
         with contextlib.suppress(AttributeError, OSError, ValueError):
-            limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") - held)
-    return min(limits)
-
-
-def _own_memory() -> int:
-    """What this process holds that the system cannot take back, where it says."""
-    with contextlib.suppress(OSError, ValueError, IndexError):
-        _, resident, shared = map(int, Path("/proc/self/statm").read_text().split()[:3])
-        return (resident - shared) * mmap.PAGESIZE
-    return 0
+            rooms.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") - held)
+    return max(min(rooms), 0)
 
 
 def check_memory(nbytes: int, what: str, advice: str) -> None:
@@ -109,7 +128,7 @@ class Pages(Arena):
             raise MemoryError(f"{what} needs {format_bytes(reserved)} of address space")
 
     def check_growth(self, nbytes: int, more: int) -> None:
-        if more > _NOT_WORTH_ASKING and more > available_memory(held=max(nbytes, _own_memory())):
+        if more > _NOT_WORTH_ASKING and more > available_memory(held=nbytes):
             raise MemoryError(
                 f"this compressed buffer holds {format_bytes(nbytes)}, and the memory for "
                 f"{format_bytes(more)} more is not available. Use a smaller capacity, or "

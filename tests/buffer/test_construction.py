@@ -7,6 +7,7 @@ import pytest
 
 import nbreplay as nr
 from helpers import column, transition
+from nbreplay._storage import memory
 from nbreplay._storage.memory import available_memory
 
 BUFFER = {
@@ -120,20 +121,36 @@ def test_fields_too_large_for_the_machine():
 
 
 @pytest.mark.parametrize(
-    ("group", "limit_file"),
-    [("0::/job/task", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")],
+    ("group", "folder", "limit", "usage", "prefix"),
+    [
+        ("0::/job/task", "job", "max", "current", ""),
+        ("4:memory:/job", "memory/job", "limit_in_bytes", "usage_in_bytes", "total_"),
+    ],
 )
-def test_a_containers_limit_counts(tmp_path, group, limit_file):
+def test_what_a_container_has_left_counts(
+    tmp_path, monkeypatch, group, folder, limit, usage, prefix
+):
     def write(name, text):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
 
-    write("proc/meminfo", "MemAvailable: 900 kB\nSwapFree: 100 kB\n")
+    write("proc/meminfo", "MemAvailable: 900000 kB\nSwapFree: 100000 kB\n")
     write("proc/self/cgroup", group)
     write("sys/fs/cgroup/memory.max", "max")
-    assert available_memory(tmp_path) == 1_024_000
-    write(f"sys/fs/cgroup/{limit_file}", "5000\n")
-    assert available_memory(tmp_path) == 5000
+    assert available_memory(tmp_path) == 1_024_000_000
+    files = f"sys/fs/cgroup/{folder}/memory"
+    write(f"{files}.{limit}", "400000000\n")
+    assert available_memory(tmp_path) == 400_000_000
+
+    monkeypatch.setattr(memory, "available_memory", lambda: available_memory(tmp_path))
+    fields = {"x": nr.Field(10**6, np.uint8)}
+    write(f"{files}.{usage}", "355000000\n")
+    with pytest.raises(MemoryError, match=r"needs 352\.0 MB, but only 45\.0 MB"):
+        nr.ReplayBuffer(352, fields)
+    # A full cache of files is what any container that has read a dataset looks like.
+    write(f"{files}.stat", f"{prefix}active_file 100000000\n{prefix}inactive_file 250000000\n")
+    assert available_memory(tmp_path) == 395_000_000
+    assert nr.ReplayBuffer(352, fields).nbytes > 352_000_000
 
 
 def test_descriptions_are_immutable_and_share_nothing():

@@ -20,6 +20,10 @@ def checksum(manifest):
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def files_of(folder):
+    return [folder / "manifest.json", *sorted(folder.glob("*.data"))]
+
+
 def read_manifest(folder):
     return json.loads((folder / "manifest.json").read_bytes())
 

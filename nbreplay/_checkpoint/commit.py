@@ -15,20 +15,20 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from nbreplay._checkpoint import index, manifest
-from nbreplay._checkpoint.files import DRAFT, MANIFEST, Folder
+from nbreplay._checkpoint.files import DRAFT, LOCK, MANIFEST, Folder, sync
 from nbreplay._errors import CheckpointError, MissingCheckpointError
 from nbreplay._storage.folders import make_folder, refuse_others
 
 _BACKUP = re.compile(r"manifest\.json(~|\.bak)|\.manifest\.json\.sw.")  # An editor's, left alone.
 
 
-def _sync(path: Path) -> None:
+def _sync_names(path: Path) -> None:
     """Makes the names in a folder survive a power cut, where the system can."""
     if hasattr(os, "O_DIRECTORY"):
         try:
             descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
             try:
-                os.fsync(descriptor)
+                sync(descriptor)
             finally:
                 os.close(descriptor)
         except OSError as error:
@@ -64,7 +64,7 @@ class CheckpointFolder(Folder):
     def is_ours(self, entry: os.DirEntry[str]) -> bool:
         if self.PART_NAME.fullmatch(name := entry.name):
             return self._is_part(entry)
-        return (name in (MANIFEST, DRAFT) or bool(_BACKUP.fullmatch(name))) and entry.is_file()
+        return bool(name in (MANIFEST, DRAFT, LOCK) or _BACKUP.fullmatch(name)) and entry.is_file()
 
     def _has_data(self, names: list[str]) -> bool:
         return any(map(self.PART_NAME.fullmatch, names))
@@ -91,16 +91,22 @@ class CheckpointFolder(Folder):
     def _saving(self) -> Iterator[None]:
         """Makes the folder and locks it for `_commit`, or refuses one that is not ours."""
         self._made = make_folder(self.path)
+        try:
+            self._check_replaceable()  # Not even the lock's file is made in another's folder.
+        except (OSError, CheckpointError):
+            if not self.has_lock_file():  # Else it may have seen a save in progress.
+                raise
         with self.locked(shared=False):
-            refuse_others(self.path, self.is_ours, self.EXPECTED)
-            if MANIFEST in (names := self.names()):
-                self._check_replaceable(names)
-            elif not self._is_unfinished(names):
+            self._check_replaceable()
+            if MANIFEST not in (names := self.names()) and not self._is_unfinished(names):
                 # Else the draft would make the data of a lost manifest look like a save's debris.
                 (self.path / MANIFEST).touch()
             yield
 
-    def _check_replaceable(self, names: list[str]) -> None:
+    def _check_replaceable(self) -> None:
+        refuse_others(self.path, self.is_ours, self.EXPECTED)
+        if MANIFEST not in (names := self.names()):
+            return
         try:
             self.read_manifest()
         except manifest.NewerFormatError:
@@ -127,10 +133,10 @@ class CheckpointFolder(Folder):
         self._sweep()
         try:
             with self.create(DRAFT) as draft:
-                _sync(self.path)  # The draft marks a first save's data as unfinished.
+                _sync_names(self.path)  # The draft marks a first save's data as unfinished.
                 draft.write(manifest.sealed(said := write(), *self.FORMAT))
             for synced in (self.path, *(new.parent for new in self._made)):
-                _sync(synced)
+                _sync_names(synced)
             # Where the file system has no locks, another save may have swept the parts away.
             self._check_parts(said)
         except BaseException:
@@ -138,6 +144,8 @@ class CheckpointFolder(Folder):
                 self._sweep()
             raise
         os.replace(self.path / DRAFT, self.path / MANIFEST)
-        _sync(self.path)  # Else a power cut might bring back the old manifest, without its data.
+        _sync_names(
+            self.path
+        )  # Else a power cut might bring back the old manifest, without its data.
         with contextlib.suppress(OSError):  # The checkpoint is saved, and the next save sweeps too.
             self._sweep()

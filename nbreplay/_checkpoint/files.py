@@ -2,10 +2,12 @@
 
 import abc
 import contextlib
+import errno
 import io
 import os
 import re
 import stat
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,14 +15,31 @@ from typing import BinaryIO
 
 from nbreplay._storage.locks import FileLock
 
-MANIFEST, DRAFT = "manifest.json", "nbreplay-manifest.draft"
+if sys.platform != "win32":
+    import fcntl
+
+MANIFEST, DRAFT, LOCK = "manifest.json", "nbreplay-manifest.draft", "nbreplay.lock"
 DATA_NAME = re.compile(r"nbreplay-([0-9]{6,9})\.data")
+
+_NO_FULL_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY, errno.EOPNOTSUPP)
 
 _locked = threading.local()
 
 
 def data_name(number: int) -> str:
     return f"nbreplay-{number:06}.data"
+
+
+def sync(descriptor: int) -> None:
+    """Returns once what was written would survive a power cut."""
+    os.fsync(descriptor)
+    # On macOS, that has reached only the drive's cache.
+    if sys.platform != "win32" and hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in _NO_FULL_SYNC:
+                raise
 
 
 class Files(abc.ABC):
@@ -69,24 +88,39 @@ class Folder(Files):
             with (self.path / name).open("xb") as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                sync(file.fileno())
         except OSError as error:
             if error.errno and not error.filename:
                 error.filename = self.where(name)
             raise
 
+    def has_lock_file(self) -> bool:
+        return (self.path / LOCK).is_file()
+
     @contextlib.contextmanager
     def locked(self, shared: bool) -> Iterator[None]:
-        """A save waits for other saves and loads, whose files it might remove."""
+        """A save waits for other saves and loads, whose files it might remove.
+
+        Over NFS only a regular file's lock reaches other hosts, and an exclusive one needs it open
+        for writing. A load writes nothing, so until a save has made that file, the folder's own
+        lock is all that it has.
+        """
         held, own = vars(_locked).setdefault("folders", set()), os.path.realpath(self.path)
         if own in held:  # From a progress function or a signal handler, it would wait for ever.
             raise ValueError(f"path: this thread is already saving or loading {self.path}")
         with contextlib.ExitStack() as stack:
             stack.callback(held.discard, own)
             held.add(own)
+
+            def hold(path: Path, flags: int) -> None:
+                stack.enter_context(contextlib.closing(FileLock(path, flags))).acquire(
+                    shared=shared
+                )
+
             if hasattr(os, "O_DIRECTORY"):
-                lock = FileLock(self.path, os.O_RDONLY | os.O_DIRECTORY)
-                stack.enter_context(contextlib.closing(lock)).acquire(shared=shared)
+                hold(self.path, os.O_RDONLY | os.O_DIRECTORY)
+            if not shared or self.has_lock_file():
+                hold(self.path / LOCK, os.O_RDONLY if shared else os.O_RDWR | os.O_CREAT)
             yield
 
 

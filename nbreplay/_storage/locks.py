@@ -9,7 +9,7 @@ from pathlib import Path
 if sys.platform != "win32":
     import fcntl
 
-_NO_LOCKS = (errno.EBADF, errno.EINVAL, errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+_NO_LOCKS = (errno.EBADF, errno.EINVAL, errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 _open_locks: set["FileLock"] = set()
 

@@ -92,7 +92,7 @@ def trials(root, rows, is_first, stops):
         buffer.save(folder)
         assert fingerprint(nr.ReplayBuffer.load(folder)) == expected["later"]
         manifest = plain_format.read_manifest(folder)
-        assert len(os.listdir(folder)) == len(manifest["files"]) + 2
+        assert len(os.listdir(folder)) == len(manifest["files"]) + 3  # Index, manifest and lock.
         if not was_stopped:
             assert outcome == "later"
             return outcomes

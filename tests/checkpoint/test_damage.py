@@ -45,7 +45,7 @@ def twice_saved(tmp_path):
 
 def test_a_flipped_bit_anywhere_names_its_file(twice_saved):
     rng = np.random.default_rng(0)
-    for path in twice_saved.iterdir():
+    for path in plain_format.files_of(twice_saved):
         content = path.read_bytes()
         for at in (0, len(content) - 2, *rng.integers(len(content), size=TRIALS // 3)):
             changed = bytearray(content)
@@ -58,7 +58,7 @@ def test_a_flipped_bit_anywhere_names_its_file(twice_saved):
 
 @pytest.mark.parametrize("fault", ["missing", "empty", "cut", "longer", "folder", "pipe", "loop"])
 def test_a_file_that_is_not_whole_is_named(fault, twice_saved):
-    for path in list(twice_saved.iterdir()):
+    for path in plain_format.files_of(twice_saved):
         content = path.read_bytes()
         path.unlink()
         if fault in ("empty", "cut", "longer"):

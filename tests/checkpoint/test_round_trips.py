@@ -94,7 +94,8 @@ def test_names_stay_text(tmp_path):
     buffer = nr.ReplayBuffer.from_steps({name: {name: [1, 2]} for name in names}, compress=names)
     assert_alike(reloaded(buffer, tmp_path / "in"), buffer)
     files = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*"))
-    assert files == ["in", "in/manifest.json", *(f"in/nbreplay-00000{n}.data" for n in (1, 2))]
+    data = [f"in/nbreplay-00000{n}.data" for n in (1, 2)]
+    assert files == ["in", "in/manifest.json", *data, "in/nbreplay.lock"]
 
 
 EDITORS = {

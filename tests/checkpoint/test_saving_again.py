@@ -157,7 +157,8 @@ def test_all_is_synced_before_the_rename_and_that_before_any_removal(tmp_path, m
     note("unlink", lambda path: path.suffix)
     nr.ReplayBuffer.from_steps({"y": [1]}).save(tmp_path)
     renamed, folder = calls.index(("replace", None)), ("fsync", tmp_path.stat().st_ino)
-    assert {("fsync", path.stat().st_ino) for path in tmp_path.iterdir()} <= set(calls[:renamed])
+    synced = {("fsync", path.stat().st_ino) for path in plain_format.files_of(tmp_path)}
+    assert synced <= set(calls[:renamed])
     assert calls[renamed - 1] == folder == calls[renamed + 1]
     assert calls.index(("unlink", ".data")) > renamed
 

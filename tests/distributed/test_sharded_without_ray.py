@@ -156,13 +156,14 @@ def test_a_save_that_stops_anywhere_leaves_one_whole_checkpoint(
     assert found == [None if is_first else before] * (len(found) - 1) + [5]
     for moment in moments[len(moments) // 2], moments[-1]:
         save_again(moment)
-        assert (saved_rng(moment), len(os.listdir(moment))) == (5, 3)
+        assert (saved_rng(moment), len(os.listdir(moment))) == (5, 4)
 
 
 def test_a_failed_save_leaves_nothing_behind(saved):
     def fail():
         raise OSError("the disk is full")
 
+    (saved / "nbreplay.lock").touch()
     before = files_in(saved)
     with pytest.raises(OSError, match="full"):
         save_again(saved, fail)
@@ -178,6 +179,7 @@ def test_a_save_whose_files_vanish_keeps_the_earlier_checkpoint(saved, monkeypat
             for path in saved.glob(f"nbreplay-000002.shard-1/{lost}"):
                 path.unlink()
 
+    (saved / "nbreplay.lock").touch()
     before = files_in(saved)
     monkeypatch.setattr(os, "fsync", sweep_once_drafted)
     with pytest.raises(nr.CheckpointError, match=r"shard-1.* is missing"):
@@ -194,7 +196,7 @@ def test_a_save_replaces_damage_but_not_a_newer_format(saved, monkeypatch):
     next(saved.glob("*shard-1/manifest.json")).write_text("{}")
     monkeypatch.setattr(os, "link", no_links)
     save_again(saved)
-    assert (saved_rng(saved), len(os.listdir(saved))) == (5, 3)
+    assert (saved_rng(saved), len(os.listdir(saved))) == (5, 4)
     said = json.loads((saved / "manifest.json").read_text())
     (saved / "manifest.json").write_text(json.dumps(said | {"format_version": 2}))
     with pytest.raises(nr.CheckpointError, match="Upgrade"):

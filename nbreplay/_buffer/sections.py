@@ -61,6 +61,15 @@ class Sections:
         needed = self._core.items.queues["oldest"] - self._design.view._history()
         return np.maximum(np.maximum(self._engine.written - self._design.rows, 0), needed)
 
+    def blank_logs(self, stream: int) -> None:
+        """For a stream that has no item left: a key of zeros for each row that is still held."""
+        first_row = self.first_rows()[stream]
+        for _, layout, logs in self._logs():
+            log = logs[stream]
+            count = log.next_row - min(first_row, max(log.next_row - 1, 0))
+            log.tail, log.head = 0, count * (KEY_HEADER + layout.width)
+            self._core.ring.records[layout.start + stream * layout.pitch :][: log.head] = 0
+
     def _leaf_columns(self) -> Iterator[np.ndarray]:
         ring, compressed = self._core.ring, {leaf for leaf, _, _ in self._logs()}
         for leaf in sorted(self._own_leaves, key=lambda leaf: ring.columns[leaf].width):

@@ -123,6 +123,8 @@ class SharedEngine(Engine):
         if reached > max(rows, written):
             queue.oldest = min(max(queue.oldest, reached - rows + view._history()), written)
         view._undo_step(self.core.view_state, stream, queue, written)
+        if reached > max(rows, written) and reached - rows + view._history() >= written:
+            Sections(self._design, self).blank_logs(stream)  # It may have pushed out every record.
         dead = np.r_[max(written - rows, 0) : queue.oldest, queue.settled : reached]
         items.alive[stream * rows + dead % rows] = False
 

@@ -153,13 +153,6 @@ class Shared(Storage):
     def _check(self, design: Any, has_fields: bool) -> None:
         if not has_fields:
             raise ValueError("fields: Shared storage needs them, before any process adds a step")
-        # Undoing a killed step needs records that the step has not pushed out.
-        least = design.stream_count * (design.view._most_step_rows() + design.view._history() + 2)
-        if design.compress and design.capacity < least:
-            raise ValueError(
-                f"capacity: expected at least {least} for compress in Shared storage, "
-                f"got {design.capacity}"
-            )
 
     def _open(self) -> Arena:
         if not is_supported():

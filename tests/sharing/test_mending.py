@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbreplay as nr
-from helpers import everything
+from helpers import everything, transition
 from model_pairs import taken
 from nbreplay._storage.process_lock import HOLDER_DIED
 from random_designs import SELECTORS, VIEWS, Environment, examples
@@ -75,7 +75,7 @@ def test_a_killed_call_is_all_that_is_lost(views, selectors, data, seed):
     rng = np.random.default_rng(seed)
     is_compressed = rng.random() < 0.2
     reach = view._most_step_rows() + view._history()
-    rows = max(view._min_rows() + rng.choice([0, 2, 9, 20]), (reach + 2) * is_compressed)
+    rows = view._min_rows() + rng.choice([0, 1, 2, 9, 20])
     environments = [Environment(rng, view, (1024,) if is_compressed else (), "u1", ())] * 2
     environments[1] = copy.copy(environments[0])
 
@@ -121,6 +121,28 @@ def test_a_killed_call_is_all_that_is_lost(views, selectors, data, seed):
             assert items_of(copy.copy(buffer)) == mended  # A load's checks all hold.
             if selector._has_probabilities() and mended:
                 assert buffer.probabilities(list(mended)).sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("view", [nr.Steps(), nr.Transitions(), nr.Transitions(frame_stack=2)])
+@pytest.mark.parametrize("spare", [0, 1, 2])
+def test_a_killed_add_may_lap_a_short_compressed_ring(view, spare):
+    def step(t):
+        obs, next_obs = np.random.default_rng(t).integers(256, size=(2, 1024), dtype=np.uint8)
+        return transition(obs, next_obs, terminated=True)
+
+    rows, arguments = view._min_rows() + spare, dict(view=view, compress="obs")
+    (whole := nr.ReplayBuffer(rows, **arguments)).add(step(0))
+    buffer = nr.ReplayBuffer(rows, whole.fields, storage=nr.Shared(), **arguments)
+    lines = lines_run(lambda: whole.add(step(0)))
+    for stop in range(lines // 2, lines, lines // 16):
+        lines_run(lambda stop=stop: buffer.add(step(stop)), stop)
+        buffer._lock.alerts = HOLDER_DIED
+        assert items_of(copy.copy(buffer)) == items_of(buffer)
+        for each in (buffer, whole):
+            each.add(step(1))
+        assert flat(buffer.get(buffer.ids()[-1], keys="obs")) == flat(
+            whole.get(whole.ids()[-1], keys="obs")
+        )
 
 
 def test_a_signal_handler_cannot_start_a_second_mend(monkeypatch):

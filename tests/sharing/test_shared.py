@@ -100,7 +100,9 @@ def test_a_mount_that_is_too_small():
         nr.ReplayBuffer(10**6, {"x": nr.Field(10**9, np.uint8)}, storage=nr.Shared())
 
 
-def test_a_ring_too_short_to_undo_a_compressed_step():
-    fields = {"obs": nr.Field(2000), "action": nr.Field()}
-    with pytest.raises(ValueError, match="capacity: expected at least 5 for compress in Shared"):
-        nr.ReplayBuffer(4, fields, view=nr.Transitions(), storage=nr.Shared(), compress="obs")
+def test_the_shortest_compressed_ring_loads(tmp_path):
+    frames = np.arange(3, dtype=np.uint8).repeat(2000).reshape(3, 2000)
+    nr.ReplayBuffer.from_steps({"x": frames[:2]}, compress="x").save(tmp_path)
+    with nr.ReplayBuffer.load(tmp_path, storage=nr.Shared()) as buffer:
+        buffer.add(x=frames[2])
+        assert np.array_equal(buffer.get(buffer.ids())["x"], frames[1:])

@@ -1,7 +1,9 @@
 """The engine's sum tree and random numbers, one operation at a time."""
 
 import math
+import os
 import random
+import weakref
 from typing import Any
 
 import numpy as np
@@ -13,15 +15,40 @@ from nbreplay.kernels._prioritized import INFINITE_MASS
 from nbreplay.kernels._tree import CAPACITY, LEAVES, MAX_MASS
 
 
+class _Unseeded:
+    """Generators whose seed came from `random`. Like its own, they differ in each forked child."""
+
+    def __init__(self) -> None:
+        self.generators: weakref.WeakValueDictionary[int, np.ndarray]
+        self.generators, self._forks = weakref.WeakValueDictionary(), 0
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=self._count_fork, after_in_child=self._branch)
+
+    def _count_fork(self) -> None:
+        self._forks += 1
+
+    def _branch(self) -> None:
+        for rng in list(self.generators.values()):
+            rng[:] = _generator(int(rng[0]), (self._forks,))
+
+
+_UNSEEDED = _Unseeded()
+
+
+def _generator(entropy: int, key: tuple[int, ...]) -> np.ndarray:
+    return np.random.SeedSequence(entropy, spawn_key=key).generate_state(1, np.uint64)
+
+
 def seeded(seed: Any, purpose: str) -> np.ndarray:
     """A generator that shares no numbers with one of the same seed for another purpose."""
     try:
         given = np.random.default_rng(random.getrandbits(64) if seed is None else seed)
     except (TypeError, ValueError) as error:
         raise type(error)(f"seed: expected what numpy.random.default_rng takes ({error})") from None
-    entropy = int(given.bit_generator.random_raw())
-    sequence = np.random.SeedSequence(entropy, spawn_key=tuple(purpose.encode()))
-    return sequence.generate_state(1, np.uint64)
+    rng = _generator(int(given.bit_generator.random_raw()), tuple(purpose.encode()))
+    if seed is None:
+        _UNSEEDED.generators[id(rng)] = rng
+    return rng
 
 
 def leaves_of(tree: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The arrays of the classic DQN memory, and which of its slots are valid."""
 
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,10 +116,20 @@ class Screens:
         screens = [self.columns.screen[slot % self.count] for slot in slots]
         return np.stack(screens, -1 if self._is_history_last else 0).reshape(self.state.shape)
 
-    def minibatch(self, slots: np.ndarray) -> Minibatch:
+    def _state_pairs(self, slots: np.ndarray) -> Iterable[np.ndarray]:
         batch = self._pool.take(slots.shape)
-        prestates, poststates = batch.hand_out().values()
-        targets = batch.pinned.arrays.targets
+        pairs, targets = batch.hand_out().values(), batch.pinned.arrays.targets
         gather_stack_pairs(self._screen_bytes, self.size, slots, targets, self._depth, self._unit)
+        return pairs
+
+    def minibatch(self, slots: np.ndarray, get_state: Callable[[int], Any] | None) -> Minibatch:
+        """`get_state` is a user's own way to build a state, if there is one."""
+        if get_state is None or not len(slots):
+            prestates, poststates = self._state_pairs(slots)
+        else:
+            prestates, poststates = (
+                np.stack([get_state(last) for last in (lasts % self.count).tolist()])
+                for lasts in (slots - 1, slots)
+            )
         actions, rewards, _, terminals = self.columns
         return prestates, actions[slots], rewards[slots], poststates, terminals[slots]

@@ -54,6 +54,22 @@ def _array(path: str, doc: str) -> Any:
     return property(read, write, doc=doc)
 
 
+class _Snapshot:
+    """An array as it is now, since a pickler reads it after the lock is released.
+
+    It is pickled as that array, and holds the one copy that pickling an array would make.
+    """
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._parts = array.shape, array.dtype, array.tobytes()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.ndarray, self._parts
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.ndarray(*self._parts)
+
+
 class ReplayMemory:
     """Stores each screen once, and builds states of the last `screen_history` of them.
 
@@ -149,6 +165,10 @@ class ReplayMemory:
         batch_size = options.whole("batch_size", self.batch_size, 1, MAX_CAPACITY)
         return batch_size if most == -1 else min(most, batch_size)
 
+    def _minibatch(self, slots: np.ndarray) -> Minibatch:
+        is_ours = getattr(self.get_state, "__func__", None) is ReplayMemory.get_state
+        return self._screens.minibatch(slots, None if is_ours else self.get_state)
+
     def get_minibatch(self, max_size: int = -1) -> Minibatch:
         """`(prestates, actions, rewards, poststates, terminals)`, at random or in order."""
         if self.minibatch_random:
@@ -165,7 +185,7 @@ class ReplayMemory:
                     f"screens in a row of one episode. The memory holds {self.count}"
                 )
             kernels.tree_sample(self._screens.valid, self._rng, slots)
-            return self._screens.minibatch(slots)
+            return self._minibatch(slots)
 
     def get_minibatch_sequential(self, max_size: int = -1) -> Minibatch:
         """From the newest slot backwards, up to the first that is not valid: perhaps none."""
@@ -174,7 +194,7 @@ class ReplayMemory:
             self._check_not_empty()
             slots = (screens.current - 1 - np.arange(min(most, screens.count))) % screens.size
             length = np.count_nonzero(leaves_of(screens.valid)[slots].cumprod())
-            return screens.minibatch(slots[:length])
+            return self._minibatch(slots[:length])
 
     def __getstate__(self) -> dict[str, Any]:
         screens = self._screens
@@ -183,9 +203,9 @@ class ReplayMemory:
                 self,
                 ("_screens", "_rng", "_lock"),
                 layout=screens.layout._asdict(),
-                columns=[column[: screens.count] for column in screens.columns],
+                columns=[_Snapshot(column[: screens.count]) for column in screens.columns],
                 valid=leaves_of(screens.valid)[: screens.count] > 0,
-                history_buffer=screens.history_buffer,
+                history_buffer=screens.history_buffer.copy(),
                 current=screens.current,
                 unbroken=screens.unbroken,
                 rng=int(self._rng[0]),
@@ -193,7 +213,7 @@ class ReplayMemory:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _pickles.unpack_attributes(self, state)
-        stored = Columns(*state["columns"])
+        stored = Columns(*map(np.asarray, state["columns"]))
         action = Field(stored.action.shape[1:], stored.action.dtype)
         screens = Screens(Layout(**state["layout"]), stored.screen.dtype, action)
         screens.count, screens.current = len(stored.screen), state["current"] % screens.size

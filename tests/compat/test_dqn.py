@@ -239,3 +239,15 @@ def test_without_a_seed_it_follows_random():
         return filled(40, size=50, seed=None).get_minibatch()[1].tolist()
 
     assert run(0) == run(0) != run(1)
+
+
+def test_batches_are_built_with_a_subclasses_get_state():
+    class Scaled(ReplayMemory):
+        def get_state(self, index):
+            return super().get_state(index) / 4
+
+    plain, scaled = filled(9), filled(9)
+    scaled.__class__ = Scaled
+    for draw in (ReplayMemory.get_minibatch_random, ReplayMemory.get_minibatch_sequential):
+        before, actions, rewards, after, terminals = draw(plain)
+        assert_same(draw(scaled), (before / 4, actions, rewards, after / 4, terminals))

@@ -1,6 +1,7 @@
 """The files in `pickles` hold what `sum_tree` and `memory` make, in each format there has been."""
 
 import copy
+import io
 import pickle
 import types
 from pathlib import Path
@@ -66,3 +67,17 @@ def test_a_newer_format_is_refused(make, use):
     with pytest.raises(ValueError, match="format 1 at most, got 2"):
         made.__setstate__(made.__getstate__() | {"format": 2})
     assert use(made) == use(make())
+
+
+def test_a_step_that_is_added_while_it_is_pickled_is_wholly_left_out():
+    made = memory()
+
+    class Interrupted(pickle.Pickler):
+        def reducer_override(self, value):
+            if isinstance(value, np.dtype):  # The state has been taken, and is being written.
+                made.add([99, 99], 99, [[99, 99]], False)
+            return NotImplemented
+
+    Interrupted(file := io.BytesIO()).dump(made)
+    assert 99 in made.rewards
+    assert use_memory(pickle.loads(file.getvalue())) == use_memory(memory())

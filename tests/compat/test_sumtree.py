@@ -1,5 +1,6 @@
 import math
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbreplay as nr
-from helpers import assert_frequencies
+from helpers import assert_frequencies, run_script
 from nbreplay.compat.sumtree import SumTree
 
 
@@ -138,3 +139,9 @@ def test_a_bad_call_changes_nothing(method, arguments, error, name):
 def test_a_bad_argument_is_named(name, value):
     with pytest.raises((ValueError, TypeError), match=f"^{name}: "):
         SumTree(**{"maxlen": 4, name: value})
+
+
+def test_forked_children_draw_alike_only_with_a_seed():
+    first, second, *seeded = run_script(Path(__file__).with_name("forked_draws.py")).splitlines()
+    assert first != second
+    assert seeded[0] == seeded[1]

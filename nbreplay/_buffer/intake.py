@@ -80,9 +80,23 @@ def _slow_route(leaf: Leaf, cell: np.ndarray, leading: Shape) -> Callable[[Any],
     def store(value: Any) -> None:
         cell[...] = conformed(leaf, value, leading)
 
+    if cell.dtype.kind in "biu" and cell.ndim == 1:
+        exact = {bool if cell.dtype.kind == "b" else int}
+        pack: Any = struct.Struct(f"{cell.size}{cell.dtype.char}").pack_into
+
+        def listed(value: Any) -> None:
+            """Packing refuses a wrong length, and a number that is out of range."""
+            if type(value) is list and exact.issuperset(map(type, value)):
+                try:
+                    return pack(cell, 0, *value)
+                except struct.error:
+                    pass
+            return store(value)
+
+        return listed
     if cell.dtype != _FLOAT32 or cell.ndim == 0 or cell.size > _PACKED_FLOATS:
         return store
-    pack: Any = struct.Struct(f"={cell.size}f").pack_into
+    pack = struct.Struct(f"={cell.size}f").pack_into
 
     def narrow(value: Any) -> None:
         """Packing refuses what would overflow, at a fraction of the cost of numpy's checks."""

@@ -224,3 +224,16 @@ def test_a_list_that_holds_itself_is_refused():
         endless += [endless, endless]
         with pytest.raises(ValueError, match="x: expected an array or a number"):
             nr.ReplayBuffer(4).add(x=endless)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
+def test_a_list_of_whole_numbers_is_stored_unchanged_or_refused(dtype):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    buffer = nr.ReplayBuffer(4, {"x": nr.Field(2, dtype), "flags": nr.Field(2, bool)})
+    buffer.add(x=[least, most], flags=[True, False])
+    assert (column(buffer, "x"), column(buffer, "flags")) == ([[least, most]], [[True, False]])
+    for x in ([least - 1, 0], [0, most + 1], [0], [0, 0, 0], [0, 0.5]):
+        with refused(buffer, ValueError, r"^x: expected"):
+            buffer.add(x=x, flags=[True, False])
+    with refused(buffer, ValueError, r"^flags: expected"):
+        buffer.add(x=[0, 0], flags=[True, 2])

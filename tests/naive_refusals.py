@@ -43,7 +43,7 @@ def _holds_resets(history, autoreset, streams, has_axis):
         step, earlier = seen.step, history[:i]
         if seen.after is None:
             continue
-        if not seen.is_in_place or sum(other.starts for other in earlier) >= 16 * streams:
+        if not seen.is_in_place or sum(other.starts for other in earlier) >= 4 * streams + 4:
             return False
         rewards_are_dense = all(o.step["reward"].any() or o.is_in_place for o in earlier)
         is_filler = not (step["reward"].any() or step["terminated"] or step["truncated"])

@@ -1,11 +1,10 @@
 """The buffers in `checkpoint/fixtures`, from plain arithmetic so that any release builds the same.
 
 A fixture is never written again. A new format version gets a new folder, from
-`python tests/stored_buffers.py FOLDER`.
+`python -c "import stored_buffers; stored_buffers.write('FOLDER')"`, run in this file's folder.
 """
 
 import pickle
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -112,9 +111,19 @@ def build(name, folder=None):
     return buffer
 
 
-if __name__ == "__main__":
-    (folder := Path(sys.argv[1])).mkdir()
+def write(path):
+    (folder := Path(path)).mkdir()
     for name in DESIGNS:
         build(name, folder / name).save(folder / name)
     nr.ReplayBuffer(3, selector=nr.Recency([1, 3])).save(folder / "no_fields")
     (folder / "transitions.pickle").write_bytes(pickle.dumps(build("transitions"), protocol=4))
+    (folder / "hindsight.pickle").write_bytes(pickle.dumps(build("hindsight"), protocol=4))
+    nr.ReplayBuffer.from_steps({"x": [0, 1, 2]}, selector=nr.Fifo()).save(folder / "queue")
+    rows = nr.ReplayBuffer.from_steps({"x": [1, 2]}, view=nr.Sequences(2), spare=2)
+    rows.save(folder / "interrupted")
+    broken = nr.ReplayBuffer(8, view=nr.Transitions(2))
+    for t in (0, 1, 4):
+        broken.add(_transition(t, int))
+    broken.save(folder / "broken")
+    for lock in folder.glob("*/nbreplay.lock"):
+        lock.unlink()

@@ -29,7 +29,7 @@ OUT_OF_ORDER, HOLDS_RESETS = 1, 2  # Verdicts.
 _WATCHED_STEPS, _TOO_MANY_BREAKS = 31, 16
 # Resets are judged until one episode starts somewhere new, which takes no luck if they are right.
 _TOO_MANY_ODD_STARTS = 5
-_STARTS_FOR_A_STREAM, _STEPS_FOR_A_STREAM = 16, 150_000
+_STARTS_FOR_A_STREAM, _STEPS_FOR_A_STREAM = 4, 150_000
 
 
 @refusal
@@ -95,7 +95,7 @@ def _judge_steps(
     is_trial_run: bool,
 ) -> int:
     settings = view.settings[0]
-    most_starts = _STARTS_FOR_A_STREAM * len(ring.written) if settings.judges_resets else 0
+    most_starts = _STARTS_FOR_A_STREAM * (len(ring.written) + 1) if settings.judges_resets else 0
     most_watched = _WATCHED_STEPS if settings.judges_order else 0
     steps_left = _STEPS_FOR_A_STREAM * len(ring.written) - counters.judged_steps
     watched, steps, breaks = (

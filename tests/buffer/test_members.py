@@ -44,13 +44,6 @@ def test_narrow_ids_are_refused_once_they_could_have_wrapped():
     assert buffer.get([2**31])["x"].tolist() == [2]
 
 
-def test_extend_keeps_the_newest_with_a_warning():
-    buffer = nr.ReplayBuffer(3)
-    with pytest.warns(UserWarning, match="only the newest are kept"):
-        buffer.extend(x=np.arange(10))
-    assert column(buffer, "x") == buffer.ids().tolist() == [7, 8, 9]
-
-
 def test_get_keeps_the_shape_of_ids_and_gives_only_the_keys_asked_for():
     buffer = with_priorities([1, 2, 3])
     assert_same(buffer.get([[2], [0]], keys=["x"]), {"x": np.array([[2], [0]])})

@@ -1,5 +1,6 @@
 """What any release has stored opens in this one."""
 
+import dataclasses
 import pickle
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 
 import nbreplay as nr
 import plain_format
-from helpers import assert_same, everything
+from helpers import assert_same, column, everything, refused
 from nbreplay._checkpoint.manifest import FORMAT_VERSION
 from stored_buffers import DESIGNS, build, go_on, screen, view_of
 
@@ -23,7 +24,8 @@ def assert_means_the_same(name, loaded):
         for buffer in (loaded, built):
             go_on(name, buffer, times)
         assert loaded.fields == built.fields
-        assert loaded.stats() | {"bytes": 0} == built.stats() | {"bytes": 0}
+        uncounted = {"bytes": 0, "dropped_items": 0}  # Version 1 did not count the second.
+        assert loaded.stats() | uncounted == built.stats() | uncounted
         assert_same(everything(loaded), everything(built))
         if name not in ("hindsight", "stacked"):
             chances = built.probabilities(built.ids())
@@ -33,7 +35,8 @@ def assert_means_the_same(name, loaded):
 @pytest.mark.parametrize("name", DESIGNS)
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
 def test_a_stored_checkpoint_goes_on(version, name):
-    assert_means_the_same(name, nr.ReplayBuffer.load(version / name, view=view_of(name)))
+    loaded = nr.ReplayBuffer.load(version / name, view=view_of(name), continued=True)
+    assert_means_the_same(name, loaded)
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
@@ -57,6 +60,36 @@ def test_a_stored_line_and_a_buffer_without_fields(version):
     assert_same(nr.ReplayBuffer.load(version / "stacked").sample(12), build("stacked").sample(12))
     (buffer := nr.ReplayBuffer.load(version / "no_fields")).extend(x=[5, 6])
     assert buffer.probabilities([0, 1]).tolist() == [0.75, 0.25]
+
+
+def test_a_queue_of_version_1_goes_on_overwriting():
+    buffer = nr.ReplayBuffer.load(FIXTURES / "v1" / "queue")
+    buffer.add(x=3)
+    assert buffer.sample(3)["x"].tolist() == [1, 2, 3]
+    assert buffer.stats()["dropped_items"] == 1
+
+
+def test_hindsight_of_version_1_keeps_its_flags_unless_its_view_is_given_again():
+    step = DESIGNS["hindsight"][0](6)
+    pickled = pickle.loads((FIXTURES / "v1" / "hindsight.pickle").read_bytes())
+    pickled.add(step, stream=0)
+    assert everything(pickled)["terminated"][-1]
+    view = dataclasses.replace(view_of("hindsight"), compute_terminated=None)
+    loaded = nr.ReplayBuffer.load(FIXTURES / "v1" / "hindsight", view=view)
+    assert_same(everything(loaded), everything(build("hindsight")))
+    with refused(loaded, ValueError, "compute_terminated"):
+        loaded.add(step, stream=0)
+
+
+def test_what_version_2_added_is_stored():
+    broken = nr.ReplayBuffer.load(FIXTURES / "v2" / "broken")
+    assert column(broken, "next_obs") == [2, 2]
+    assert column(broken, "truncated") == [False, False]
+    interrupted = nr.ReplayBuffer.load(FIXTURES / "v2" / "interrupted", continued=True)
+    interrupted.extend(x=[101, 102])
+    assert column(interrupted, "x") == [[1, 2], [101, 102]]
+    with pytest.raises(nr.FullBufferError):
+        nr.ReplayBuffer.load(FIXTURES / "v2" / "queue").add(x=3)
 
 
 @pytest.mark.parametrize("name", DESIGNS)

@@ -184,15 +184,45 @@ def test_a_refused_call_is_refused_alike_and_changes_no_shard():
         assert_same_draws(*both)
 
 
-def test_calls_for_nothing_do_nothing_and_too_many_steps_warn():
+def test_calls_for_nothing_do_nothing():
     buffer, _ = pair_of(10)
     buffer.add(x=[], stream=[])
     buffer.extend(x=np.zeros((0, 5)))
     assert (buffer.update_priorities([], []), len(buffer.probabilities([]))) == (0, 0)
-    with pytest.warns(UserWarning, match="only the newest") as caught:
-        buffer.extend(x=np.zeros((3, 5)))
-    assert [warning.filename for warning in caught] == [__file__]
-    assert buffer.update_priorities(np.arange(15, dtype=np.int32), np.ones(15)) == 10
+    buffer.extend(x=np.zeros((2, 5)))
+    assert buffer.update_priorities(np.arange(10, dtype=np.int32), np.ones(10)) == 10
+
+
+@pytest.mark.parametrize(
+    ("times", "last", "error", "match"),
+    [
+        (17, transition(0, 1), ValueError, "Add steps in order"),
+        (21, transition(0, 1, terminated=True), nr.FullBufferError, "capacity of at least 210,"),
+    ],
+)
+def test_steps_that_one_shard_refuses_are_stored_by_none(times, last, error, match):
+    fields = {"obs": nr.Field(), "action": nr.Field()}
+    buffer, _ = pair_of(200, fields, view=nr.Transitions(2))
+    steps = [[transition(t, t + 1), last] for t in range(times)]
+    with pytest.raises(error, match=match):
+        buffer.extend({k: [[s[k] for s in two] for two in steps] for k in last}, stream=[0, 4])
+    assert len(buffer) == 0
+
+
+@pytest.mark.parametrize(("continued", "windows"), [(False, 0), (True, 1)])
+def test_only_a_continued_run_joins_rows_across_a_save(continued, windows, tmp_path):
+    buffer, _ = pair_of(20, view=nr.Sequences(2))
+    buffer.add(x=1, stream=4)
+    buffer.save(tmp_path)
+    (loaded := ShardedReplayBuffer.load(tmp_path, continued=continued)).add(x=2, stream=4)
+    assert len(loaded) == windows
+
+
+def test_a_recorders_reset_truncates_the_newest_row():
+    fields = {"obs": nr.Field(4), "truncated": nr.Field((), bool)}
+    env = record(gym.make("CartPole-v1"), buffer := pair_of(20, fields)[0], stream=4)
+    env.reset(seed=0), env.step(0), env.reset()
+    assert buffer.sample(1)["truncated"].tolist() == [True]
 
 
 def test_int32_ids_are_refused_once_the_whole_buffers_have_outgrown_them(ray):

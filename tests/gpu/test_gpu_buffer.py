@@ -1,4 +1,4 @@
-"""What differs on a GPU: what it serves, what it drops, and when it warns."""
+"""What differs on a GPU: what it serves, what it drops, and when it waits."""
 
 import numpy as np
 import pytest
@@ -136,7 +136,7 @@ def test_a_stack_that_jumps_on_the_host_is_refused():
     buffer = on_gpu(4, {"obs": nr.Field(2, int), "action": nr.Field((), int)}, view=STACKS)
     with refused(buffer, ValueError, r"shifted by one frame.*stream 0, step 1"):
         buffer.extend(stacked(JUMPING * 3))
-    buffer.add(JUMPING[0])  # It is not warned of the refused steps' overflow.
+    buffer.add(JUMPING[0])  # The refused steps' overflow is not held against it.
 
 
 def test_a_stack_that_jumps_on_the_gpu_is_kept_whole_and_ends_its_episode():
@@ -144,23 +144,34 @@ def test_a_stack_that_jumps_on_the_gpu_is_kept_whole_and_ends_its_episode():
     buffer.extend(to_device(stacked([*JUMPING, transition([7, 8], [8, 9], 4.0, terminated=True)])))
     assert column(buffer, "next_obs") == [[7, 8], [7, 8], [8, 9]]
     assert column(buffer, "reward") == [2, 2, 4]
-    assert column(buffer, "truncated") == [True, True, False]
+    assert column(buffer, "truncated") == [False] * 3
     assert buffer.stats()["breaks"] == 1
 
 
-def test_warnings_about_device_steps_come_once_the_gpu_has_been_asked():
-    buffer = on_gpu(64, view=nr.Transitions(2), streams=1)
-    ended = to_device(stacked([transition(0, 1, terminated=True)]))
-    buffer.add(ended)
-    buffer.add(to_device(stacked([transition(1, 2)])))
-    assert len(buffer) == 1
-    with pytest.warns(UserWarning, match="an episode starts at the last one's final"):
-        buffer.add(ended)
-    with pytest.warns(UserWarning, match="most steps' obs is not"):
-        buffer.extend(stacked([transition(0, 1)] * 20), stream=0)
-    with pytest.warns(UserWarning, match="only the newest are kept"):
-        buffer.extend(stacked([transition(0, 1)] * 40), stream=0)
-    buffer.add(stacked([transition(1, 2)]))
+@pytest.mark.parametrize(
+    ("steps", "match"),
+    [
+        ([transition(0, 1)] * 20, "Add steps in order"),
+        ([transition(t, t + 1, terminated=t % 2 == 0) for t in range(10)], "autoreset='next_step'"),
+        ([transition(0, 1, terminated=True)] * 33, "capacity of at least 66,"),
+    ],
+)
+def test_device_steps_are_refused_as_the_cpu_refuses_them(steps, match):
+    fields = {"obs": nr.Field((), int), "action": nr.Field((), int)}
+    buffer = on_gpu(64, fields, view=nr.Transitions(2), streams=1)
+    with refused(buffer, ValueError, match):
+        buffer.extend(to_device(stacked(steps)), stream=0)
+    buffer.extend(to_device(stacked(steps[:1])), stream=0)
+    assert buffer.stats()["inserts"] == 1
+
+
+def test_adds_stop_waiting_for_the_gpu_once_the_steps_are_trusted(monkeypatch):
+    buffer = on_gpu(16, view=nr.Transitions())
+    buffer.extend(stacked([transition(0, 1, terminated=True), transition(0, 1)]))
+    with monkeypatch.context() as patch:
+        patch.setattr(buffer._engine._report, "read", None)
+        buffer.extend(to_device(stacked([transition(1, 2)])))
+    assert len(buffer) == 3
 
 
 def test_a_buffer_that_has_lost_its_last_item_is_empty():
@@ -206,10 +217,16 @@ def test_a_checkpoint_goes_to_the_gpu_and_back(tmp_path):
     assert_same(nr.ReplayBuffer.load(tmp_path).sample(9), expected.sample(9))
 
 
-@pytest.mark.parametrize(("keeps_filler_due", "kept"), [(True, [1, 3]), (False, [1, 2, 3])])
-def test_a_recorder_ends_episodes_without_a_filler_due(keeps_filler_due, kept):
+def test_no_filler_step_is_due_after_end_episode():
     buffer = on_gpu(16, view=nr.Transitions(autoreset="next_step"))
     buffer.add(transition(0, 0, 1.0, truncated=True))
-    buffer._end_episodes(None, keeps_filler_due)
+    buffer.end_episode()
     buffer.extend(stacked([transition(0, 0, 2.0), transition(0, 0, 3.0)]))
-    assert column(buffer, "reward") == kept
+    assert column(buffer, "reward") == [1, 2, 3]
+
+
+def test_a_recorders_reset_truncates_the_newest_row():
+    buffer = on_gpu(8, streams=2)
+    buffer.add(terminated=[True, False], truncated=[False, False])
+    buffer._truncate_episodes(np.arange(2))
+    assert column(buffer, "truncated") == [False, True]

@@ -338,3 +338,39 @@ def test_a_deep_copy_fills_its_own_buffer():
     twin, twin_buffer = copy.deepcopy((env, buffer))
     twin.step(0)
     assert (len(buffer), len(twin_buffer)) == (0, 1)
+
+
+@pytest.mark.parametrize("view", [nr.Steps(), nr.Sequences(2)])
+@pytest.mark.parametrize("dtype", [bool, np.float32])
+def test_the_last_row_before_a_reset_is_truncated(view, dtype):
+    fields = {
+        "obs": nr.Field(4),
+        "terminated": nr.Field((), dtype),
+        "truncated": nr.Field((), dtype),
+    }
+    buffer = nr.ReplayBuffer(100, fields, view=view)
+    env = record(gym.make("CartPole-v1"), buffer)
+    env.reset(seed=0), env.step(0), env.step(0), env.reset()
+    while not env.step(0)[2]:
+        pass
+    env.reset(), env.step(0), env.step(0)
+    batch = buffer.get(buffer.ids())
+    terminated, truncated = (batch[key].reshape(len(buffer), -1)[:, 0] for key in KEYS[-2:])
+    assert (np.flatnonzero(truncated).tolist(), truncated[1], terminated.sum()) == ([1], 1, 1)
+
+
+def test_only_the_environments_that_are_reset_get_a_truncated_row():
+    buffer = nr.ReplayBuffer(100, streams=2)
+    envs = record(gym.make_vec("CartPole-v1", 2, vectorization_mode="sync"), buffer)
+    envs.reset(seed=0), envs.step(np.zeros(2, int))
+    envs.reset(options={"reset_mask": np.array([False, True])})
+    assert buffer.get([0, 1])["truncated"].tolist() == [False, True]
+
+
+def test_an_environment_made_from_its_spec_is_not_recorded():
+    buffer = nr.ReplayBuffer(100)
+    env = gym.wrappers.ClipReward(record(gym.make("CartPole-v1"), buffer), 0, 0.5)
+    (twin := gym.make(env.spec)).reset(seed=0)
+    assert (twin.step(0)[1], len(buffer)) == (0.5, 0)
+    envs = record(gym.make_vec("CartPole-v1", 2), nr.ReplayBuffer(100, streams=2))
+    assert gym.make_vec(envs.spec).num_envs == 2

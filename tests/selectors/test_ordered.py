@@ -20,7 +20,7 @@ def draw(buffer, batch_size):
 
 
 def test_a_queue_gives_each_surviving_item_once():
-    buffer = filled(nr.Fifo(), 10)
+    buffer = filled(nr.Fifo(overwrite=True), 10)
     assert draw(buffer, 3) == [2, 3, 4]
     assert draw(buffer, (2, 2)) == [[5, 6], [7, 8]]
     assert len(buffer) == 8

@@ -1,13 +1,14 @@
 import copy
 import math
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import nbreplay as nr
-from helpers import refused, transition
+from helpers import refused, run_script, transition
 from nbreplay import kernels
 from nbreplay._buffer import waiting
 
@@ -199,3 +200,30 @@ def test_it_is_saved_and_from_steps_does_not_wait(tmp_path):
 def test_settings_that_could_block_for_ever(settings, arguments, message):
     with pytest.raises(ValueError, match=f"^{message}"):
         limited(*settings, **arguments)
+
+
+@pytest.mark.parametrize("selector", [nr.Uniform(), nr.Fifo()])
+def test_a_full_buffer_samples_though_it_holds_fewer_items_than_min_size(selector):
+    fields = {"obs": nr.Field(), "action": nr.Field()}
+    buffer = limited(1, 0, 90, fields=fields, view=nr.Transitions(), selector=selector)
+    added = 0
+    while not buffer.can_sample(1):
+        buffer.add(transition(added % 5, added % 5 + 1, terminated=added % 5 == 4))
+        added += 1
+    assert 82 <= len(buffer) <= 84
+    assert buffer.sample(1)["id"].shape == (1,)
+
+
+def test_one_full_ring_of_several_does_not_start_the_samples_nor_a_cleared_one():
+    buffer = limited(1, 0, 6, 8, streams=2)
+    buffer.extend(x=range(4), stream=0)
+    assert not buffer.can_sample(1)
+    buffer.extend(x=range(4), stream=0)  # The other may never come.
+    assert buffer.can_sample(1)
+    buffer.clear()
+    buffer.add(x=0, stream=0)
+    assert not buffer.can_sample(1)
+
+
+def test_an_endless_wait_ends_when_nobody_is_left_to_end_it():
+    assert run_script(Path(__file__).with_name("deserted.py")) == "done\n"

@@ -2,8 +2,8 @@
 
 import contextlib
 import copy
+import dataclasses
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +72,8 @@ def goal_step(step):
 @given(data=st.data(), seed=st.integers(0, 2**32))
 def test_a_killed_call_is_all_that_is_lost(views, selectors, data, seed):
     view, selector = data.draw(VIEWS[views]), data.draw(SELECTORS[selectors])
+    if views == "hindsight":
+        view = dataclasses.replace(view, compute_terminated="stored")
     rng = np.random.default_rng(seed)
     is_compressed = rng.random() < 0.2
     reach = view._most_step_rows() + view._history()
@@ -83,7 +85,12 @@ def test_a_killed_call_is_all_that_is_lost(views, selectors, data, seed):
         stream = int(rng.integers(2))
         step = environments[stream].step()
         step = goal_step(step) if views == "hindsight" else step
-        return lambda buffer: buffer.add(step, stream=stream, priority=1 + stream)
+
+        def add(buffer):
+            with contextlib.suppress(nr.FullBufferError):
+                buffer.add(step, stream=stream, priority=1 + stream)
+
+        return add
 
     def some_call():
         ids, batch = buffer.ids(), 2 if buffer.can_sample(2) else None
@@ -100,27 +107,27 @@ def test_a_killed_call_is_all_that_is_lost(views, selectors, data, seed):
     arguments = dict(
         view=view, selector=selector, streams=2, compress=("obs", "action")[: 2 * is_compressed]
     )
-    with warnings.catch_warnings(action="ignore"):
-        adding()(probe := nr.ReplayBuffer(2 * rows, **arguments))
-        buffer = nr.ReplayBuffer(2 * rows, probe.fields, storage=nr.Shared(), seed=0, **arguments)
-        for _ in range(8):
-            for _ in range(rng.integers(rows + 1)):
-                adding()(buffer)
-            (call, adds), finished, before = some_call(), copy.copy(buffer), items_of(buffer)
-            lines = lines_run(lambda: call(finished))  # noqa: B023
-            lines_run(lambda: call(buffer), rng.integers(lines // 4, lines + 1) + 1)  # noqa: B023
-            buffer._lock.alerts = HOLDER_DIED
-            if rng.random() < 0.3:  # The process that mends is killed too.
-                lines_run(lambda: len(buffer), rng.integers(1, 60 * rows))
-            after, mended = items_of(finished), items_of(buffer)
-            assert all(own in (before.get(item), after.get(item)) for item, own in mended.items())
-            written = finished._engine.written
-            for item in (before.keys() & after.keys()) - mended.keys():
-                assert adds
-                assert item // 2 < written[item % 2] - rows + reach or rows < reach + 2
-            assert items_of(copy.copy(buffer)) == mended  # A load's checks all hold.
-            if selector._has_probabilities() and mended:
-                assert buffer.probabilities(list(mended)).sum() == pytest.approx(1)
+    adding()(probe := nr.ReplayBuffer(2 * (rows + reach), **arguments))
+    buffer = nr.ReplayBuffer(2 * rows, probe.fields, storage=nr.Shared(), seed=0, **arguments)
+    buffer._engine.core.counters["is_trusted"] = 1  # The random steps may look wrong.
+    for _ in range(8):
+        for _ in range(rng.integers(rows + 1)):
+            adding()(buffer)
+        (call, adds), finished, before = some_call(), copy.copy(buffer), items_of(buffer)
+        lines = lines_run(lambda: call(finished))  # noqa: B023
+        lines_run(lambda: call(buffer), rng.integers(lines // 4, lines + 1) + 1)  # noqa: B023
+        buffer._lock.alerts = HOLDER_DIED
+        if rng.random() < 0.3:  # The process that mends is killed too.
+            lines_run(lambda: len(buffer), rng.integers(1, 60 * rows))
+        after, mended = items_of(finished), items_of(buffer)
+        assert all(own in (before.get(item), after.get(item)) for item, own in mended.items())
+        written = finished._engine.written
+        for item in (before.keys() & after.keys()) - mended.keys():
+            assert adds
+            assert item // 2 < written[item % 2] - rows + reach or rows < reach + 2
+        assert items_of(copy.copy(buffer)) == mended  # A load's checks all hold.
+        if selector._has_probabilities() and mended:
+            assert buffer.probabilities(list(mended)).sum() == pytest.approx(1)
 
 
 @pytest.mark.parametrize("view", [nr.Steps(), nr.Transitions(), nr.Transitions(frame_stack=2)])

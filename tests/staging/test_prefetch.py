@@ -257,3 +257,50 @@ def test_a_checkpoint_can_be_saved_while_it_waits(tmp_path):
     with nr.prefetch(buffer, 1, timeout=None):
         buffer.save(tmp_path)
     assert len(nr.ReplayBuffer.load(tmp_path)) == 0
+
+
+USING_UP = [
+    nr.Fifo(),
+    nr.Epochs(),
+    nr.Prioritized(zero_on_sample=True),
+    nr.Mixture([(nr.Fifo(), 1), (nr.Uniform(), 1)]),
+]
+
+
+@pytest.mark.parametrize("selector", USING_UP)
+def test_what_the_caller_never_got_is_not_used_up(selector):
+    buffer, twin = (
+        nr.ReplayBuffer.from_steps({"x": range(10)}, selector=selector, seed=0) for _ in range(2)
+    )
+    with nr.prefetch(buffer, 2) as batches:
+        assert_same(next(batches), twin.sample(2))
+        time.sleep(0.02)
+    assert list(batches) == []
+    assert_same(buffer.sample(2), twin.sample(2))
+
+
+def test_a_queues_iterator_waits_and_fails_as_any_other(threads):
+    buffer = nr.ReplayBuffer(4, selector=nr.Fifo())
+    with pytest.raises(nr.EmptyBufferError, match="no batch came in 0.01 s"):
+        next(batches := nr.prefetch(buffer, 1, timeout=0.01))
+    buffer.add(x=7)
+    assert next(batches)["x"].tolist() == [7]
+    waiting = threads.submit(list, batches := nr.prefetch(buffer, 1, timeout=None))
+    batches.close()
+    assert waiting.result(LONG) == []
+    with pytest.raises(RuntimeError, match="raised StopIteration"):
+        next(batches := nr.prefetch(buffer, 1, beta=iter([]).__next__))
+    assert list(batches) == []
+
+
+@pytest.mark.parametrize("is_closed", [True, False])
+def test_a_limiter_does_not_count_the_batches_that_are_dropped(is_closed):
+    limiter = nr.SamplesPerInsert(1, 100, 1)
+    buffer = nr.ReplayBuffer.from_steps({"x": range(10)}, limiter=limiter)
+    next(batches := nr.prefetch(buffer, (2, 2), depth=3))
+    until(lambda: buffer.stats()["samples"] == 16)
+    if is_closed:
+        batches.close()
+    del batches
+    until(lambda: not feeders())
+    assert buffer.stats()["samples"] == 4

@@ -161,10 +161,9 @@ def test_a_copy_encodes_as_the_original_would():
     assert_alike(twin, buffer)
 
 
-def test_an_extra_that_skips_more_than_a_lap_of_rows():
-    buffer = nr.ReplayBuffer(7, view=nr.Transitions(frame_stack=4, stacked=True), compress="extra")
+def test_an_extra_that_skips_a_lap_of_rows():
+    buffer = nr.ReplayBuffer(8, view=nr.Transitions(frame_stack=4, stacked=True), compress="extra")
     obs = np.arange(4)
-    with pytest.warns(UserWarning, match="more rows"):
-        buffer.add(transition(obs, obs + 50, terminated=True, extra=screen(0)))
+    buffer.add(transition(obs, obs + 50, terminated=True, extra=screen(0)))
     buffer.add(transition(obs, obs + 1, extra=screen(1)))
     assert_same(everything(copy.deepcopy(buffer))["extra"], screen(1)[None])

@@ -26,7 +26,9 @@ def on_disk(folder, steps=(1, 2)):
 def test_it_gives_what_memory_gives(name, is_cold, tmp_path):
     (expected := build(name)).save(tmp_path / "saved")
     storage = nr.Disk(tmp_path / "a" / "b")
-    buffer = nr.ReplayBuffer.load(tmp_path / "saved", storage=storage, view=view_of(name))
+    buffer = nr.ReplayBuffer.load(
+        tmp_path / "saved", storage=storage, view=view_of(name), continued=True
+    )
     for t in range(40, 64, 4):
         for each in (buffer, expected):
             go_on(name, each, range(t, t + 4))

@@ -206,3 +206,19 @@ def test_a_real_robot_with_its_own_reward(task):
     assert batch["reward"].tolist() == list(one_by_one)
     assert batch["reward"].mean() > stored["reward"].mean() + 0.1
     assert_same(batch["obs"]["observation"], stored["obs"]["observation"])
+
+
+def test_a_terminated_step_is_refused_until_the_view_says_what_a_new_goal_makes_of_it():
+    steps = [transition(goals(0), goals(1)), transition(goals(1), goals(2), terminated=True)]
+    (buffer := make()).add(steps[0])
+    with refused(buffer, ValueError, "compute_terminated: a function .* or 'stored'"):
+        buffer.add(steps[1])
+    # The second step, with the first one's goal.
+    for given, terminated in [("stored", True), (lambda own, goal, _: own == goal, False)]:
+        buffer = make(strategy="episode", compute_terminated=given)
+        buffer.add(steps[0]), buffer.add(steps[1])
+        batch = buffer.sample(100)
+        missed = (batch["obs"]["achieved_goal"] == 1) & (batch["obs"]["desired_goal"] == 1)
+        assert set(batch["terminated"][missed].tolist()) == {terminated}
+    with pytest.raises(ValueError, match="compute_terminated: expected one of 'stored'"):
+        make(compute_terminated="kept")

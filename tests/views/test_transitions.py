@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import nbreplay as nr
-from helpers import column, everything, refused, transition
+from helpers import assert_same, column, everything, refused, transition
 
 
 def filled(steps, capacity=32, **options):
@@ -63,12 +63,12 @@ def test_streams_never_mix():
     assert column(buffer, "reward") == [1.5, 150] * 8
 
 
-def test_a_jump_without_a_flag_is_a_truncation():
+def test_a_break_ends_the_episode_and_leaves_its_flags_as_given():
     buffer = filled([transition(1, 2), transition(2, 3), transition(50, 51)], n_step=2)
     buffer.end_episode()
     assert pairs(buffer) == [(1, 3), (2, 3), (50, 51)]
     assert column(buffer, "terminated") == [False] * 3
-    assert column(buffer, "truncated") == [True] * 3
+    assert column(buffer, "truncated") == [False, False, True]
     assert (buffer.stats()["breaks"], buffer.stats()["episodes"]) == (1, 2)
 
 
@@ -91,12 +91,6 @@ def test_observations_are_compared_as_stored():
     assert buffer.ids().tolist() == [0, 1]
 
 
-def test_mostly_breaks_warns_once_and_at_the_callers_line():
-    with pytest.warns(UserWarning, match="most steps") as caught:
-        filled([transition(3 * t, 3 * t + 1) for t in range(100)], n_step=2)
-    assert [warning.filename for warning in caught] == [__file__]
-
-
 def next_step_run(autoreset):
     buffer = nr.ReplayBuffer(32, view=nr.Transitions(autoreset=autoreset), streams=1)
     for obs, next_obs in [(10, 11), (11, 12), (12, 20), (20, 21)]:
@@ -114,17 +108,11 @@ def test_other_modes_drop_nothing(mode):
     assert len(next_step_run(mode)) == 4
 
 
-def test_a_filler_step_without_autoreset_warns():
-    with pytest.warns(UserWarning, match="autoreset='next_step'"):
-        assert len(next_step_run(None)) == 4
-
-
-def test_ending_an_ended_episode_leaves_its_filler_step_due():
-    buffer = filled([transition(11, 12, terminated=True)], autoreset="next_step")
+def test_no_filler_step_is_due_after_end_episode():
+    buffer = filled([transition(1, 0, truncated=True)], autoreset="next_step")
     buffer.end_episode()
-    buffer.add(transition(12, 20))
-    buffer.add(transition(20, 21))
-    assert pairs(buffer) == [(11, 12), (20, 21)]
+    buffer.add(transition(0, 3))
+    assert pairs(buffer) == [(1, 0), (0, 3)]
 
 
 def test_a_real_step_after_a_manual_reset_is_no_filler():
@@ -144,6 +132,32 @@ def test_returns_of_declared_rewards_neither_wrap_nor_round_to_whole(dtype):
     for t, reward in enumerate([120, 100, 1]):
         buffer.add(transition(t, t + 1, reward))
     assert column(buffer, "reward") == [170, 100.5]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_returns_of_narrow_floats_are_float32(dtype):
+    fields = {"obs": nr.Field(), "action": nr.Field(), "reward": nr.Field((), dtype)}
+    buffer = nr.ReplayBuffer(8, fields, view=nr.Transitions(2, 1.0))
+    for t, reward in enumerate([59904, 59904, 1]):
+        buffer.add(transition(t, t + 1, reward))
+    assert_same(everything(buffer)["reward"], np.float32([119808, 59905]))
+
+
+@pytest.mark.parametrize("length", [None, 1])
+def test_an_extra_named_next_is_the_last_transitions(length):
+    def step(t):
+        extras = dict(state={"x": t}, next_state={"x": t + 1}, next_action=t + 1, next_up=t)
+        return transition(t, t + 1, terminated=t == 3, **extras)
+
+    buffer = filled(map(step, range(4)), n_step=3, length=length)
+    batch = everything(buffer)
+    for values in (batch["next_obs"], batch["next_state"]["x"], batch["next_action"]):
+        assert values.ravel().tolist() == [3, 4, 4, 4]
+    assert batch["state"]["x"].ravel().tolist() == batch["next_up"].ravel().tolist() == [0, 1, 2, 3]
+    shorter = buffer.sample(8, n_step=2)
+    assert_same(shorter["next_state"]["x"], shorter["next_obs"])
+    with refused(buffer, ValueError, "next_action: cannot be updated"):
+        buffer.update([0], next_action=batch["next_action"][:1])
 
 
 def test_fields_have_a_fixed_order():
@@ -168,3 +182,13 @@ def test_from_steps_holds_every_shuffled_transition():
     steps = transition(obs, obs + 1, obs, no, no, action=obs)
     buffer = nr.ReplayBuffer.from_steps(steps, view=nr.Transitions())
     assert pairs(buffer) == list(zip(obs, obs + 1, strict=True))
+    assert not any(column(buffer, "truncated"))
+
+
+def test_a_datasets_last_episode_ends_with_it():
+    obs, no = np.arange(3), np.zeros(3, bool)
+    steps = transition(obs, obs + 1, obs, no, no, action=obs)
+    buffer = nr.ReplayBuffer.from_steps(steps, view=nr.Transitions(3), spare=2)
+    buffer.add(transition(3, 4, terminated=True))
+    assert pairs(buffer) == [(0, 3), (1, 3), (2, 3), (3, 4)]
+    assert not any(column(buffer, "truncated"))

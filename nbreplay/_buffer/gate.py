@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nbreplay._buffer.callers import ADDING, SAMPLING
 from nbreplay._buffer.entry_points import ReadingOnly
 from nbreplay._schema.field import field_bytes
 from nbreplay._storage.memory import check_memory
@@ -26,6 +27,7 @@ from nbreplay.kernels._tree_api import check_trees_with
 
 _UNCHECKED_BYTES = 8 << 20  # A compressed buffer looks at its growth after so many at the latest.
 _NEVER = 2**62
+_DRAWS = DRAW | FORESEE
 
 check_trees_with(check_memory)
 
@@ -41,8 +43,6 @@ class Gate:
         gate.max_extent = design.view._max_extent()
         gate.step_bytes = sum(field_bytes(leaf.field) for leaf in engine.schema.leaves)
         gate.order_key = key_of(*map(joined_name, engine.items.leaves))
-        if design.limiter is not None:
-            gate.asks = DRAW | FORESEE
         self._pinned = Pinned(Access(buffer._lock.words, gates, *engine.state))
         self._type = state_type(self._pinned.arrays)
         self.after_fork()
@@ -55,10 +55,11 @@ class Gate:
         self._pinned.arrays = self._pinned.arrays._replace(core=None)
 
     def after_fork(self) -> None:
-        """On both sides: files must be told of the next write, and a child must check its reads."""
+        """On both sides: files must be told of the next write, and new callers be listed."""
         self._gate.unasked_inserts = 0
-        if self._buffer._arena.is_inherited:
-            self._gate.asks |= ROWS_READ
+        self._gate.asks |= (
+            _DRAWS * self._buffer._limited | ROWS_READ * self._buffer._arena.is_inherited
+        )
 
     def __call__(self, kind: int, count: int, batch_size: int) -> bool:
         """Returns whether the limiter holds these draws back."""
@@ -68,10 +69,10 @@ class Gate:
         if kind & CHANGES and isinstance(run := buffer._known()._run, ReadingOnly):
             run.refuse()
         if kind == ADD:
-            buffer._wait_until(buffer._may_add, math.inf)
-            buffer._known()._check_write()
-            self._gate.unasked_inserts = self._unasked_inserts()
-        if kind & (DRAW | FORESEE) and buffer._limited:
+            self._admit_add()
+        if kind & _DRAWS and buffer._limited:
+            if buffer._design.limiter is None:  # A queue need only know who draws from it.
+                self._gate.asks &= ~_DRAWS
             if not buffer._may_sample((count // batch_size, batch_size)):
                 return buffer._limiter_holds_samples(buffer._known())
             if kind == DRAW:
@@ -80,8 +81,17 @@ class Gate:
             buffer._arrived.notify_all()  # They get the lock once the change is made.
         return False
 
+    def _admit_add(self) -> None:
+        buffer = self._buffer
+        if buffer._limited:
+            buffer._callers.note(ADDING)
+        if not buffer._wait_until(buffer._may_add, math.inf, SAMPLING):
+            raise buffer._add_held_back("No other thread or process is left to sample")
+        buffer._known()._check_write()
+        self._gate.unasked_inserts = self._unasked_inserts()
+
     def _unasked_inserts(self) -> int:
-        """Draws only ever let more adds pass, so this stays safe."""
+        """As many as would pass if they all came now."""
         design, engine = self._buffer._design, self._buffer._known()
         (drawn, added), most = engine.drawn_and_added(), float(_NEVER)
         if design.compress:

@@ -123,7 +123,7 @@ def _add(
 
 @holding_the_lock
 def _close_episode(state: BufferState, stream: int) -> None:
-    _engine.end_episode(core_for(state, CHANGE), stream)
+    _engine.end_episode(core_for(state, CHANGE), stream, True)
 
 
 @kernel
@@ -240,7 +240,7 @@ def add(state: Any, stream: int, values: tuple[Any, ...], priority: float | None
 
     In a named tuple they go by their names, as `make_batch` joins them.
     """
-    step_bytes = checked_state(state).step_bytes
+    step_bytes = checked_state(state)["step_bytes"]
     has_priority, number = optional_real(priority, "priority")
     leaves = all_contiguous(values)
     spans, forms = describe(leaves)
@@ -297,7 +297,7 @@ def get(state: Any, ids: Any, out: Any) -> None:
 @public
 def update_priorities(state: Any, ids: Any, priorities: Any) -> int:
     """Sets the priorities of the live items among `ids`, and returns how many entries did."""
-    max_extent = int(checked_state(state).max_extent)
+    max_extent = int(checked_state(state)["max_extent"])
     flat_ids, values = whole_numbers(ids, "ids"), real_numbers(priorities, "priorities")
     shape, given = shape_of(ids), shape_of(priorities)
     if given != shape and given != shape + (1,):  # noqa: RUF005

@@ -2,8 +2,8 @@
 
 import contextlib
 import copy
+import dataclasses
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbreplay as nr
-from helpers import everything
+from helpers import everything, transition
 from model_pairs import taken
 from nbreplay.kernels._lock import HOLDER_DIED
 from random_designs import SELECTORS, VIEWS, Environment, examples
@@ -73,10 +73,12 @@ def goal_step(step):
 @given(data=st.data(), seed=st.integers(0, 2**32))
 def test_a_killed_call_is_all_that_is_lost(views, selectors, data, seed):
     view, selector = data.draw(VIEWS[views]), data.draw(SELECTORS[selectors])
+    if views == "hindsight":
+        view = dataclasses.replace(view, compute_terminated="stored")
     rng = np.random.default_rng(seed)
     is_compressed = rng.random() < 0.2
     reach = view._most_step_rows() + view._history()
-    rows = max(view._min_rows() + rng.choice([0, 2, 9, 20]), (reach + 2) * is_compressed)
+    rows = view._min_rows() + rng.choice([0, 1, 2, 9, 20])
     environments = [Environment(rng, view, (1024,) if is_compressed else (), "u1", ())] * 2
     environments[1] = copy.copy(environments[0])
 
@@ -84,7 +86,12 @@ def test_a_killed_call_is_all_that_is_lost(views, selectors, data, seed):
         stream = int(rng.integers(2))
         step = environments[stream].step()
         step = goal_step(step) if views == "hindsight" else step
-        return lambda buffer: buffer.add(step, stream=stream, priority=1 + stream)
+
+        def add(buffer):
+            with contextlib.suppress(nr.FullBufferError):
+                buffer.add(step, stream=stream, priority=1 + stream)
+
+        return add
 
     def some_call():
         ids, batch = buffer.ids(), 2 if buffer.can_sample(2) else None
@@ -101,27 +108,49 @@ def test_a_killed_call_is_all_that_is_lost(views, selectors, data, seed):
     arguments = dict(
         view=view, selector=selector, streams=2, compress=("obs", "action")[: 2 * is_compressed]
     )
-    with warnings.catch_warnings(action="ignore"):
-        adding()(probe := nr.ReplayBuffer(2 * rows, **arguments))
-        buffer = nr.ReplayBuffer(2 * rows, probe.fields, storage=nr.Shared(), seed=0, **arguments)
-        for _ in range(8):
-            for _ in range(rng.integers(rows + 1)):
-                adding()(buffer)
-            (call, adds), finished, before = some_call(), copy.copy(buffer), items_of(buffer)
-            lines = lines_run(lambda: call(finished))  # noqa: B023
-            lines_run(lambda: call(buffer), rng.integers(lines // 4, lines + 1) + 1)  # noqa: B023
-            buffer._lock.alerts = HOLDER_DIED
-            if rng.random() < 0.3:  # The process that mends is killed too.
-                lines_run(lambda: len(buffer), rng.integers(1, 60 * rows))
-            after, mended = items_of(finished), items_of(buffer)
-            assert all(own in (before.get(item), after.get(item)) for item, own in mended.items())
-            written = finished._engine.written
-            for item in (before.keys() & after.keys()) - mended.keys():
-                assert adds
-                assert item // 2 < written[item % 2] - rows + reach or rows < reach + 2
-            assert items_of(copy.copy(buffer)) == mended  # A load's checks all hold.
-            if selector._has_probabilities() and mended:
-                assert buffer.probabilities(list(mended)).sum() == pytest.approx(1)
+    adding()(probe := nr.ReplayBuffer(2 * (rows + reach), **arguments))
+    buffer = nr.ReplayBuffer(2 * rows, probe.fields, storage=nr.Shared(), seed=0, **arguments)
+    buffer._engine.core.counters["is_trusted"] = 1  # The random steps may look wrong.
+    for _ in range(8):
+        for _ in range(rng.integers(rows + 1)):
+            adding()(buffer)
+        (call, adds), finished, before = some_call(), copy.copy(buffer), items_of(buffer)
+        lines = lines_run(lambda: call(finished))  # noqa: B023
+        lines_run(lambda: call(buffer), rng.integers(lines // 4, lines + 1) + 1)  # noqa: B023
+        buffer._lock.alerts = HOLDER_DIED
+        if rng.random() < 0.3:  # The process that mends is killed too.
+            lines_run(lambda: len(buffer), rng.integers(1, 60 * rows))
+        after, mended = items_of(finished), items_of(buffer)
+        assert all(own in (before.get(item), after.get(item)) for item, own in mended.items())
+        written = finished._engine.written
+        for item in (before.keys() & after.keys()) - mended.keys():
+            assert adds
+            assert item // 2 < written[item % 2] - rows + reach or rows < reach + 2
+        assert items_of(copy.copy(buffer)) == mended  # A load's checks all hold.
+        if selector._has_probabilities() and mended:
+            assert buffer.probabilities(list(mended)).sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("view", [nr.Steps(), nr.Transitions(), nr.Transitions(frame_stack=2)])
+@pytest.mark.parametrize("spare", [0, 1, 2])
+def test_a_killed_add_may_lap_a_short_compressed_ring(view, spare):
+    def step(t):
+        obs, next_obs = np.random.default_rng(t).integers(256, size=(2, 1024), dtype=np.uint8)
+        return transition(obs, next_obs, terminated=True)
+
+    rows, arguments = view._min_rows() + spare, dict(view=view, compress="obs")
+    (whole := nr.ReplayBuffer(rows, **arguments)).add(step(0))
+    buffer = nr.ReplayBuffer(rows, whole.fields, storage=nr.Shared(), **arguments)
+    lines = lines_run(lambda: whole.add(step(0)))
+    for stop in range(lines // 2, lines, lines // 16):
+        lines_run(lambda stop=stop: buffer.add(step(stop)), stop)
+        buffer._lock.alerts = HOLDER_DIED
+        assert items_of(copy.copy(buffer)) == items_of(buffer)
+        for each in (buffer, whole):
+            each.add(step(1))
+        assert flat(buffer.get(buffer.ids()[-1], keys="obs")) == flat(
+            whole.get(whole.ids()[-1], keys="obs")
+        )
 
 
 def test_a_signal_handler_cannot_start_a_second_mend(monkeypatch):

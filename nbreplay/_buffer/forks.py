@@ -9,36 +9,47 @@ from typing import Any
 from numba.core.compiler_lock import global_compiler_lock
 
 from nbreplay._buffer import second_core  # noqa: F401 (its hook must run after this one)
-from nbreplay._storage.process_lock import ProcessLock
+from nbreplay._storage.thread_lock import ThreadLock
 
+# By `id`. Unlike a weak set, these can be listed while another thread adds to them.
+_locks: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 _buffers: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 _held: dict[int, contextlib.ExitStack] = {}  # By the thread that forks.
 
 
+def new_lock() -> Any:
+    """A re-entrant lock that a fork waits for."""
+    lock = ThreadLock()
+    _locks[id(lock)] = lock
+    return lock
+
+
 def watch(buffer: Any) -> None:
+    """Has its `_after_fork` called on both sides, before the locks are let go."""
     _buffers[id(buffer)] = buffer
 
 
-def _watched() -> list[Any]:
-    return [buffer for ref in _buffers.valuerefs() if (buffer := ref()) is not None]
+def _alive(kept: "weakref.WeakValueDictionary[int, Any]") -> list[Any]:
+    return [value for ref in kept.valuerefs() if (value := ref()) is not None]
 
 
 def _before() -> None:
     """All or none, as a thread may hold one lock and want another."""
     while threading.get_ident() not in _held:
         with contextlib.suppress(TimeoutError), contextlib.ExitStack() as held:
-            for buffer in _watched():
-                if not isinstance(lock := buffer._lock, ProcessLock):  # That one stays shared.
-                    with lock.impatiently():
-                        lock.__enter__()
-                        held.push(lock.__exit__)
+            for lock in _alive(_locks):
+                with lock.impatiently():
+                    lock.__enter__()
+                    held.push(lock.__exit__)
             held.enter_context(global_compiler_lock)
             _held[threading.get_ident()] = held.pop_all()
 
 
 def _after(is_child: bool) -> None:
     with _held.pop(threading.get_ident(), contextlib.ExitStack()):
-        for buffer in _watched():
+        for lock in _alive(_locks) if is_child else ():
+            lock.after_fork()
+        for buffer in _alive(_buffers):
             buffer._after_fork(is_child)
 
 

@@ -18,7 +18,6 @@ from nbreplay._schema.nesting import Schema
 from nbreplay._storage.base import Arena, Storage
 from nbreplay._storage.memory import Memory
 from nbreplay._storage.shared import Segments
-from nbreplay._storage.thread_lock import ThreadLock
 from nbreplay._views.base import View
 from nbreplay.kernels._gate import BufferState
 from nbreplay.kernels._lock import CLOSED, HOLDER_DIED
@@ -47,7 +46,7 @@ class Lifecycle:
         self._is_on_device = arena.device_engine is not None
         self._engine: Engine | None = None
         # Re-entrant, so that a signal handler can read the buffer that it interrupts.
-        self._lock: Any = arena.lock if isinstance(arena, Segments) else ThreadLock()
+        self._lock: Any = arena.lock if isinstance(arena, Segments) else forks.new_lock()
         self._arrived = self._lock
         buffer = weakref.proxy(self)
         self._lock.on_alert = lambda: buffer._attend()
@@ -100,12 +99,12 @@ class Lifecycle:
     def _after_fork(self, is_child: bool) -> None:
         if self._gate is not None:
             self._gate.after_fork()
-        if is_child:
+        if is_child and isinstance(self._arena, Segments):
             self._lock.after_fork()
             if isinstance(self._engine, SharedEngine):
                 self._engine.after_fork()
-            else:
-                self._part_ways()
+        elif is_child:
+            self._part_ways()
 
     def _part_ways(self) -> None:
         """Without a seed, a child must not draw what its parent and its siblings do."""
@@ -249,8 +248,8 @@ class Lifecycle:
             )
         with self._lock:
             state = checkpoints.pickled(self._design, self._on_host())
-        if not self._design.is_seeded:
-            state["unseeded"] = "child" if is_for_a_child else "copy"
+        if is_for_a_child:
+            state["for_a_child"] = True
         return {**state, "attributes": self._attributes()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -259,8 +258,6 @@ class Lifecycle:
             self._start(design, schema, arena=Segments.from_handles(handles))
         else:
             checkpoints.unpickle(self._start, state)
-        if "unseeded" in state:
-            self._design = dataclasses.replace(self._design, is_seeded=False)
-            if state["unseeded"] == "child":
-                self._part_ways()
+        if state.get("for_a_child"):
+            self._part_ways()
         vars(self).update(state["attributes"])

@@ -38,7 +38,7 @@ class ThreadLock:
     """Re-entrant. `on_alert` is called with the lock held, until the alerts are cleared."""
 
     # Machine code itself: Python on the way would be slow, and Ctrl-C could leave the lock held.
-    __slots__ = ("__dict__", "__enter__", "__exit__")
+    __slots__ = ("__dict__", "__enter__", "__exit__", "__weakref__")
 
     def __init__(self, common: np.ndarray | None = None, mutex: np.ndarray = _NO_MUTEX) -> None:
         own, private = zeroed_memory(CACHE_LINE).view(np.int64).reshape(2, -1)

@@ -159,6 +159,9 @@ def test_a_subclass_keeps_its_attributes(duplicate):
     twin = duplicate(buffer := Normalising())
     buffer.means.append(4)
     assert (type(twin), twin.means, twin.itself) == (Normalising, [3], twin)
+    buffer.uncopyable = (mean for mean in buffer.means)
+    with pytest.raises(TypeError, match="cannot pickle 'generator'"):
+        duplicate(buffer)
 
 
 def test_ids_past_32_bits(tmp_path):

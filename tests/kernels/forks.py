@@ -14,6 +14,7 @@ import pytest
 import nbreplay as nr
 from helpers import everything
 from nbreplay import kernels
+from nbreplay.compat.sumtree import SumTree
 from nbreplay.kernels._lock import OWNER
 from nopython_actors import PATIENCE, act, act_until_closed, assert_whole, make_buffer
 
@@ -66,6 +67,20 @@ def a_child_has_whole_buffers_whatever_other_threads_did():
         thread.join()
 
 
+def a_fork_waits_for_a_drop_in():
+    tree, is_held = SumTree(4), threading.Event()
+
+    def append_slowly():
+        with tree._lock:
+            is_held.set()
+            time.sleep(0.1)
+            tree.append("leaf")
+
+    threading.Thread(target=append_slowly).start()
+    is_held.wait()
+    assert start(lambda: tree.sample(1)[0])() == ["leaf"]
+
+
 def draws(buffer):
     if not len(buffer):
         buffer.extend(x=range(1000))
@@ -76,7 +91,8 @@ def only_the_children_of_an_unseeded_buffer_draw_differently():
     for seed, kinds in ((None, 3), (5, 1)):
         buffer = nr.ReplayBuffer.from_steps({"x": range(1000)}, seed=seed)
         blank, twins = nr.ReplayBuffer(1000, seed=seed), [copy.copy(buffer)]
-        twins.append(pickle.loads(pickle.dumps(buffer)))
+        buffer.save(folder := f"{sys.argv[1]}/saved")
+        twins += [pickle.loads(pickle.dumps(buffer)), nr.ReplayBuffer.load(folder)]
         for own in (buffer, blank, *twins):
             assert len({start(draws, own)(), start(draws, own)(), draws(own)}) == kinds
         assert len({draws(own) for own in (buffer, *twins)}) == 1
@@ -85,7 +101,7 @@ def only_the_children_of_an_unseeded_buffer_draw_differently():
 
 
 def files_are_their_makers_alone():
-    buffer = make_buffer(storage=nr.Disk(sys.argv[1]))
+    buffer = make_buffer(storage=nr.Disk(f"{sys.argv[1]}/rows"))
     state, out, has_changed = buffer.state, kernels.make_batch(buffer, 1), multiprocessing.Event()
     act(state, 0, 2)
     kernels.get(state, [0], out)
@@ -169,6 +185,7 @@ def waits_can_be_interrupted():
 if __name__ == "__main__":
     signal.alarm(4 * PATIENCE)
     a_child_has_whole_buffers_whatever_other_threads_did()
+    a_fork_waits_for_a_drop_in()
     only_the_children_of_an_unseeded_buffer_draw_differently()
     files_are_their_makers_alone()
     processes_lose_no_step()

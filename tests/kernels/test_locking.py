@@ -11,6 +11,7 @@ import pytest
 import nbreplay as nr
 from helpers import everything, refused, run_script
 from nbreplay import kernels
+from nbreplay._buffer import waiting
 from nbreplay._storage import memory
 from nopython_actors import PATIENCE, act, act_until_closed, assert_whole, make_buffer
 
@@ -120,6 +121,15 @@ def test_a_limiter_holds_both_sides(threads):
     actor.result(PATIENCE)
     # The last add passed with 45 before it, at 80 - 2 * (45 - 3) = -4.
     assert (buffer.stats()["samples"], buffer.stats()["inserts"]) == (80, 46)
+
+
+def test_an_add_that_nobody_can_release_is_refused(monkeypatch):
+    buffer = make_buffer(limiter=nr.SamplesPerInsert(1, 0, 1))
+    act(buffer.state, 0, 2)
+    monkeypatch.setattr(waiting, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(threading, "active_count", lambda: 1)
+    with refused(buffer, TimeoutError, "2 steps added .* No other thread or process is left"):
+        act(buffer.state, 0, 1)
 
 
 @pytest.mark.compiled

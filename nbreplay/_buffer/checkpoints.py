@@ -59,6 +59,7 @@ def _contents(design: Design, engine: Engine | None) -> Iterator[tuple[dict[str,
         "limiter": design.limiter and dataclasses.asdict(design.limiter),
         "fields": None if engine is None else _fields_to_json(engine.schema),
         "rng": descriptions.rng_to_json(design.rng_state),
+        "seeded": design.is_seeded,
         "counters": dict.fromkeys(_COUNTERS, 0),
     }
     tables = {_WEIGHTS: Table.whole(np.array(weights, np.float64))}
@@ -97,6 +98,7 @@ def saved_design(reader: Reader, storage: Storage) -> tuple[Design, Schema | Non
             compress=member(said, "compress", list),
             rng_state=rng_state,
             limiter=SamplesPerInsert(**said["limiter"]) if said.get("limiter") else None,
+            is_seeded=said.get("seeded") is not False,
         )
         if len(weights):
             raise ValueError("it counts fewer Recency weights than there are")

@@ -3,12 +3,12 @@
 import functools
 import operator
 import reprlib
-import threading
 from typing import Any
 
 import numpy as np
 
 from nbreplay import _pickles, kernels
+from nbreplay._buffer import forks
 from nbreplay._errors import EmptyBufferError
 from nbreplay._schema import options
 from nbreplay._schema.casting import conform
@@ -110,7 +110,7 @@ class ReplayMemory:
             raise TypeError(f"state_dtype: expected a numpy dtype ({error})") from None
         self.batch_size, self.minibatch_random = layout.train_batch_size, args.minibatch_random
         self._screens, self._rng = Screens(layout, dtype, action), seeded(seed, "ReplayMemory")
-        self._lock = threading.RLock()
+        self._lock = forks.new_lock()
 
     @property
     def terminals(self) -> np.ndarray:
@@ -222,4 +222,4 @@ class ReplayMemory:
         screens.valid, screens.unbroken = tree_of(state["valid"], screens.size), state["unbroken"]
         screens.history_buffer[:] = state["history_buffer"]
         self._screens, self._rng = screens, np.array([state["rng"]], np.uint64)
-        self._lock = threading.RLock()
+        self._lock = forks.new_lock()

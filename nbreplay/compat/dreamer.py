@@ -10,13 +10,13 @@ import copy
 import itertools
 import math
 import reprlib
-import threading
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
 from nbreplay import kernels
+from nbreplay._buffer import forks
 from nbreplay._schema import options
 from nbreplay._selectors.recency import age_masses
 from nbreplay.compat._keys import FIRST_CAPACITY, Keys, WeighedKeys, nothing_to_draw, unknown
@@ -30,7 +30,7 @@ __all__ = ["Fifo", "Mixture", "Prioritized", "Recency", "SampleTree", "Uniform"]
 
 class _Locked:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = forks.new_lock()
 
     def __bool__(self) -> bool:
         """DreamerV3's `Replay` swaps a falsy selector for a uniform one."""
@@ -39,7 +39,7 @@ class _Locked:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = object.__new__(type(self))
         with self._lock:
-            memo[id(self)], memo[id(self._lock)] = twin, threading.Lock()
+            memo[id(self)], memo[id(self._lock)] = twin, forks.new_lock()
             vars(twin).update(copy.deepcopy(vars(self), memo))
         return twin
 

@@ -3,12 +3,12 @@
 import math
 import operator
 import sys
-import threading
 from typing import Any
 
 import numpy as np
 
 from nbreplay import _pickles, kernels
+from nbreplay._buffer import forks
 from nbreplay._errors import EmptyBufferError
 from nbreplay._schema import options
 from nbreplay._storage.memory import check_memory
@@ -61,7 +61,7 @@ class SumTree:
         self.leaves: list[Any] = [None] * self.maxlen
         self._tree, self._rng = kernels.make_tree(self.maxlen), seeded(seed, "SumTree")
         self._length = self._oldest = 0
-        self._lock = threading.RLock()
+        self._lock = forks.new_lock()
 
     def __len__(self) -> int:
         return self._length
@@ -135,7 +135,7 @@ class SumTree:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _pickles.unpack_attributes(self, state)
-        self.leaves, self._lock = state["elements"], threading.RLock()
+        self.leaves, self._lock = state["elements"], forks.new_lock()
         self._tree = tree_of(state["masses"], len(self.leaves))
         self._length, self._oldest = len(state["masses"]), state["oldest"] % len(self.leaves)
         self._rng = np.array([state["rng"]], np.uint64)

@@ -37,7 +37,7 @@ def _is_out_of_order(history):
     return sum(seen.breaks for seen in watched[:31]) >= 16
 
 
-def _holds_resets(history, autoreset, streams, has_axis):
+def _holds_resets(history, autoreset, streams, has_axis, relabels):
     odd = 0
     for i, seen in enumerate(history):
         step, earlier = seen.step, history[:i]
@@ -48,8 +48,9 @@ def _holds_resets(history, autoreset, streams, has_axis):
         rewards_are_dense = all(o.step["reward"].any() or o.is_in_place for o in earlier)
         is_filler = not (step["reward"].any() or step["terminated"] or step["truncated"])
         is_filler &= rewards_are_dense or (has_axis and autoreset is None)
-        bootstraps = not seen.after["terminated"] and (has_axis or autoreset == "same_step")
-        odd += (is_filler or bootstraps) and step["obs"].tobytes() != step["next_obs"].tobytes()
+        is_used = relabels or not seen.after["terminated"]
+        is_hidden = is_used and (has_axis or autoreset == "same_step")
+        odd += (is_filler or is_hidden) and step["obs"].tobytes() != step["next_obs"].tobytes()
         if odd == 5:
             return True
     return False
@@ -81,9 +82,10 @@ def refusal(model, selector, view, has_axis, numbered_steps):
         return None
     joins_frames = plain.frame_stack > 1 and not plain.stacked
     joins = joins_frames or plain.n_step > 1 or (plain.length or 1) > 1
-    if (joins or (is_hindsight and view.ratio)) and _is_out_of_order(after.history):
+    relabels = is_hindsight and view.ratio > 0
+    if (joins or relabels) and _is_out_of_order(after.history):
         return ValueError, "Add steps in order|resets"
     judges_resets = plain.autoreset != "next_step"
-    if judges_resets and _holds_resets(after.history, plain.autoreset, count, has_axis):
+    if judges_resets and _holds_resets(after.history, plain.autoreset, count, has_axis, relabels):
         return ValueError, "resets"
     return None

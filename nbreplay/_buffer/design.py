@@ -87,7 +87,9 @@ class Design:
             )
         if self.limiter is not None:
             check_part("limiter", self.limiter, SamplesPerInsert, "SamplesPerInsert")
-            self.limiter._check_reachable(self._most_items, self._best_supply)
+            self.limiter._check_reachable(
+                self.most_items, self.selector._best_supply(self.most_items)
+            )
 
     @staticmethod
     def least_capacity(buffer_args: dict[str, Any]) -> int:
@@ -104,6 +106,11 @@ class Design:
     def rows(self) -> int:
         """The length of each stream's ring."""
         return self.capacity // self.stream_count
+
+    @property
+    def full_rows(self) -> int:
+        """A selector that keeps steps out may leave less than a step's rows empty for good."""
+        return self.rows - (self.view._most_step_rows() - 1) * self.selector._refuses_to_overwrite()
 
     @property
     def space(self) -> ItemSpace:
@@ -149,21 +156,17 @@ class Design:
         )
 
     @property
-    def _most_items(self) -> int:
+    def most_items(self) -> int:
         return self.stream_count * self.view._most_items(self.rows)
 
-    @property
-    def _best_supply(self) -> tuple[float, float]:
-        return self.selector._best_supply(self._most_items)
-
-    def could_give(self, shape: Shape) -> bool:
-        return suffices(self._best_supply, *draws_in(shape))
+    def could_give(self, shape: Shape, items: int) -> bool:
+        return suffices(self.selector._best_supply(items), *draws_in(shape))
 
     def check_worth_waiting(self, shape: Shape) -> None:
-        if not self.could_give(shape):
+        if not self.could_give(shape, self.most_items):
             raise EmptyBufferError(
                 f"batch_size: {self.selector} can never give shape {shape}, as a capacity of "
-                f"{self.capacity} holds at most {self._most_items} items"
+                f"{self.capacity} holds at most {self.most_items} items"
             )
 
     def check_storage(self, schema: Schema | None) -> None:

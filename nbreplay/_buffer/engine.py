@@ -182,11 +182,10 @@ class Engine:
         for name in EVIDENCE:
             self.core.counters[name] = 0
 
-    def is_full(self, spare_rows: int) -> bool:
-        """Whether one ring is, and enough rows have come for all. Each may lack `spare_rows`."""
-        rows, held = self._design.rows - spare_rows, self.written - self.core.items.queues["oldest"]
-        is_one_full = held.max() + max(self._design.view._history() - 1, 0) >= rows
-        return is_one_full and self.written.sum() >= rows * self._stream_count
+    def full_rings(self) -> int:
+        history = max(self._design.view._history() - 1, 0)  # No item starts in the oldest frames.
+        held = self.written - self.core.items.queues["oldest"] + history
+        return int(np.count_nonzero(np.minimum(held, self.written) >= self._design.full_rows))
 
     def clear(self) -> None:
         self._run.clear(self._pinned)

@@ -43,9 +43,13 @@ class Waiting(Lifecycle):
         design = self._design
         if design.limiter is None or engine.drawn_and_added()[0] > 0:
             return True
-        # A selector that keeps steps out may leave a ring's last rows empty.
-        spare_rows = (design.view._most_step_rows() - 1) * design.selector._refuses_to_overwrite()
-        return engine.size() >= design.limiter.min_size or engine.is_full(spare_rows)
+        if engine.size() >= design.limiter.min_size:
+            return True
+        # A stream that is never written to must not hold it up, nor one fast stream start it.
+        return (
+            engine.full_rings() > 0
+            and engine.written.sum() >= design.full_rows * design.stream_count
+        )
 
     def _limiter_holds_samples(self, engine: Engine) -> bool:
         if (limiter := self._design.limiter) is None:
@@ -61,8 +65,9 @@ class Waiting(Lifecycle):
         self._callers.note(SAMPLING)
         if engine.can_sample(shape):
             return not self._limiter_holds_samples(engine)
-        draws = draws_in(shape)
-        if self._limited and draws > tuple(self._wanted) and self._design.could_give(shape):
+        draws, design = draws_in(shape), self._design
+        is_larger = self._limited and draws > tuple(self._wanted)
+        if is_larger and design.could_give(shape, design.most_items):
             self._wanted[0], self._wanted[1] = draws
             self._arrived.notify_all()
         return False
@@ -81,13 +86,34 @@ class Waiting(Lifecycle):
         if not self._may_sample(shape):
             if seconds:
                 self._design.check_worth_waiting(shape)
-            if not self._wait_until(lambda: self._may_sample(shape), seconds, ADDING):
-                if seconds == math.inf:
-                    raise EmptyBufferError(f"{self._refusal(shape, 'yet')}. {nobody_to('add')}")
-                refusal = self._refusal(shape, f"after {seconds:g} s" if seconds else "yet")
-                refusal._is_deserted = seconds > 0 and self._callers.are_gone(ADDING)
-                raise refusal
+            if not (
+                seconds and self._wait_until(lambda: self._may_sample_yet(shape), seconds, ADDING)
+            ):
+                raise self._given_up(shape, seconds)
         return self._known()
+
+    def _may_sample_yet(self, shape: Shape) -> bool:
+        """Rows that are no items can keep a buffer short of a first batch for good."""
+        if self._may_sample(shape):
+            return True
+        if (engine := self._engine) is None or engine.counters()["samples"][0]:
+            return False
+        design = self._design
+        if design.could_give(shape, engine.size() + design.stream_count * design.view._delay()):
+            return False
+        if engine.full_rings() == design.stream_count:
+            raise EmptyBufferError(
+                f"batch_size: {design.selector} cannot give shape {shape}, as this buffer is full "
+                f"with {engine.size()} items. Use a larger capacity"
+            )
+        return False
+
+    def _given_up(self, shape: Shape, seconds: float) -> EmptyBufferError:
+        if seconds == math.inf:
+            return EmptyBufferError(f"{self._refusal(shape, 'yet')}. {nobody_to('add')}")
+        refusal = self._refusal(shape, f"after {seconds:g} s" if seconds else "yet")
+        refusal._is_deserted = seconds > 0 and self._callers.are_gone(ADDING)
+        return refusal
 
     def _refusal(self, shape: Shape, when: str) -> EmptyBufferError:
         engine, limiter = self._engine, self._design.limiter

@@ -35,7 +35,6 @@ from nbreplay._selectors.prioritized import Prioritized
 from nbreplay._storage.memory import Memory, Pages
 from nbreplay.kernels import _view
 from nbreplay.kernels._engine import refuse_dead
-from nbreplay.kernels._evidence import refuse_steps
 from nbreplay.kernels._items import DEAD, refuse_unissued
 from nbreplay.kernels._room import refuse_overflow
 from nbreplay.kernels._transitions_write import UNSHIFTED
@@ -151,32 +150,32 @@ class DeviceEngine:
             is_from_host &= priorities.is_from_host
         if (count := times * n) == 0:
             return
-        (planning, rest, whole), lanes = self._launches.adding(times, n)
-        ticket = self._report.tickets(count)
+        report = self._report
+        (planning, rest, whole), lanes = self._launches.adding(times, n, not report.is_trusted)
+        is_judged, ticket = bool(planning) and not report.is_trusted, report.tickets(count)
         arguments = (
             *(self._core, self._sources.listing(queue, cells)),
             *(0 if streams is None else queue.upload([streams])[0], *priorities[:3]),
             *(queue.marks(16 * count) if planning else 0, queue.room(16 * count)),
-            *(count, n, lanes, ticket, int(is_from_host)),
+            *(count, n, lanes, ticket),
         )
-        most_rows = times * design.view._most_step_rows() + design.view._history()
         may_jump = is_from_host and self._launches.takes_stacks
-        if planning and (may_jump or most_rows > design.rows or not self._report.is_trusted):
-            self._report.forget_faults()
-            queue.launch(adding.add, planning, *arguments)
-            step, lacked, verdict = self._report.faults(ticket, count)
+        may_overflow = times * design.view._most_step_rows() + design.view._history() > design.rows
+        lacked = times - design.rows
+        if planning and (may_jump or may_overflow or (is_judged and is_from_host)):
+            report.before_planning()
+            refuses = adding.OVERFLOWS | adding.JUMPS * may_jump
+            queue.launch(adding.add, planning, *arguments, refuses)
+            (step, lacked), whole = report.faults(ticket, count), rest
             if may_jump and step is not None:
                 refused = step % n if streams is None else streams[step % n]
                 raise ValueError(UNSHIFTED.format(refused, step // n))
-            if verdict != _view.SOUND:
-                refuse_steps(verdict)
-            whole = rest
-        else:
-            lacked = times - design.rows
         if lacked > 0:
             refuse_overflow(design.rows + lacked, design.rows, design.stream_count)
+        if is_judged:
+            report.check_verdict()
         self._report.expect_steps(times, n)
-        queue.launch(adding.add, whole, *arguments)
+        queue.launch(adding.add, whole, *arguments, 0)
 
     @_queued
     def end_episodes(self, streams: np.ndarray, flagging: tuple[int, ...] | None = None) -> None:

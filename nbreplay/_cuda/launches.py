@@ -67,16 +67,16 @@ class Launches:
     def each(self, phase: int, count: int) -> Grids:
         return grids_for(self._gpu, (phase, count))
 
-    def adding(self, times: int, n: int) -> tuple[tuple[Grids, Grids, Grids], int]:
-        """The launches that only plan, those that follow them, and all but the judging at once."""
+    def adding(self, times: int, n: int, judges: bool) -> tuple[tuple[Grids, Grids, Grids], int]:
+        """The launches that only plan, those that follow them, and both in as few as can be."""
         lanes = self._lanes(times * n)
         copiers = times * n * lanes
-        planning = ((adding.COMPARE, copiers), (adding.PLAN, n)) if self._compares else ()
-        judging = ((adding.JUDGE, 1),) if self._compares else ()
+        planning: list[Work] = [(adding.COMPARE, copiers), (adding.PLAN, n)] * self._compares
+        planning += [(adding.JUDGE, 1)] * (self._compares and judges)
         rest = ((adding.BOOK, n), *self._commit(n * (times + FANOUT)), (adding.COPY, copiers))
         gpu = self._gpu
         return (
-            grids_for(gpu, *planning, *judging),
+            grids_for(gpu, *planning),
             grids_for(gpu, *rest),
             grids_for(gpu, *planning, *rest),
         ), lanes

@@ -7,7 +7,10 @@ from nbreplay._cuda.queue import Queue
 from nbreplay._cuda.resident import Resident
 from nbreplay._views.base import View
 from nbreplay.kernels import _view
+from nbreplay.kernels._evidence import refuse_steps
 from nbreplay.kernels._items import needs_wide_ids
+
+_MOST_UNREAD_ADDS = 32
 
 
 class Report:
@@ -19,6 +22,7 @@ class Report:
         self._ids_are_wide = False
         self._next_ticket = 1
         self.is_trusted = False  # Whether the steps' order and resets are no longer judged.
+        self._verdict, self._unread_adds = _view.SOUND, 0
 
     def tickets(self, count: int) -> int:
         """The first of as many new ones."""
@@ -33,17 +37,31 @@ class Report:
         """Waits for the GPU."""
         cells = self._queue.download(self._resident.report, state.REPORT_CELLS, np.int64).tolist()
         self.surely_held, self.is_trusted = cells[state.ITEMS], bool(cells[state.IS_TRUSTED])
+        self._verdict, self._unread_adds = cells[state.VERDICT], 0
         return cells
 
-    def forget_faults(self) -> None:
-        address = self._resident.report + 8 * state.ROWS_LACKED
-        self._queue.gpu.upload(address, np.zeros(2, np.int64), self._queue.stream)
+    def _reset(self, cell: int) -> None:
+        address = self._resident.report + 8 * cell
+        self._queue.gpu.upload(address, np.zeros(1, np.int64), self._queue.stream)
 
-    def faults(self, ticket: int, count: int) -> tuple[int | None, int, int]:
-        """Of the planned call: the first step whose stack jumps, the rows it lacks, its verdict."""
+    def before_planning(self) -> None:
+        self._reset(state.ROWS_LACKED)
+
+    def faults(self, ticket: int, count: int) -> tuple[int | None, int]:
+        """Of the planned call: the first step whose stack jumps, and the rows that it lacks."""
         cells = self.read()
         jump = ticket + count - 1 - cells[state.UNSHIFTED]
-        return jump if jump < count else None, cells[state.ROWS_LACKED], cells[state.VERDICT]
+        return jump if jump < count else None, cells[state.ROWS_LACKED]
+
+    def check_verdict(self) -> None:
+        """Refuses a call for what the steps so far have shown. It seldom waits to find out."""
+        self._unread_adds += 1
+        if self._unread_adds > _MOST_UNREAD_ADDS:
+            self.read()
+        if (verdict := self._verdict) != _view.SOUND:
+            self._verdict = _view.SOUND
+            self._reset(state.VERDICT)
+            refuse_steps(verdict)
 
     def written(self) -> np.ndarray:
         """Waits for the GPU."""

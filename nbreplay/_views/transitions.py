@@ -254,6 +254,7 @@ class Transitions(View):
             judges_order=joins_steps and self.autoreset != "disabled",
             judges_resets=self.autoreset in (None, "same_step"),
             expects_vector=has_stream_axis or self.autoreset == "same_step",
+            relabels=relabels,
             lacks_mode=has_stream_axis and self.autoreset is None,
         )
         widths = [

@@ -124,9 +124,9 @@ def _judge_steps(
         # A filler step has no reward and no flag. That says little where real steps are alike.
         is_filler = has_no_reward and not how & FLAGS
         is_filler &= settings.lacks_mode or not has_zero_rewards
-        # Only a truncation bootstraps, so only there is the next start a wrong next_obs.
-        bootstraps_from_reset = flags == TRUNCATED and settings.expects_vector
-        if (is_filler or bootstraps_from_reset) and _moves(view, ring, sources, step):
+        # Nothing bootstraps from a terminated step, so its next_obs may be the next start.
+        hides_final_obs = settings.expects_vector and (flags == TRUNCATED or settings.relabels)
+        if (is_filler or hides_final_obs) and _moves(view, ring, sources, step):
             odd_starts += 1
             if odd_starts == _TOO_MANY_ODD_STARTS:
                 return HOLDS_RESETS

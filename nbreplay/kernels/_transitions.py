@@ -63,6 +63,7 @@ SETTINGS = record(
     judges_resets=np.bool_,
     expects_vector=np.bool_,  # Whether the steps are likely to be a vector environment's,
     lacks_mode=np.bool_,  # and one whose autoreset mode the view was not given.
+    relabels=np.bool_,  # Whether goals are drawn from observations, final ones included.
 )
 EPISODE = record(phase=np.int64, first_row=np.int64, last_step=np.int64)
 

@@ -25,7 +25,7 @@ class FromTheHost:
     """A Cuda buffer whose batches are numpy arrays, and that gets half of its input on the GPU."""
 
     def __init__(self, buffer, rng):
-        self.buffer, self._rng = buffer, rng
+        self.buffer, self._rng, self.stays_on_host = buffer, rng, False
 
     def __getattr__(self, name):
         return getattr(self.buffer, name)
@@ -41,7 +41,8 @@ class FromTheHost:
         return to_device(value) if is_array and self._rng.random() < self._chance else value
 
     def _call(self, name, *arguments, stream=..., **values):
-        self._chance = self._rng.choice([0, 0.5, 1])
+        self._chance = self._rng.choice([0, 0.5, 1]) * (not self.stays_on_host)
+        self.stays_on_host = False
         values = self._placed(values) | ({} if stream is ... else {"stream": stream})
         return getattr(self.buffer, name)(*map(self._placed, arguments), **values)
 
@@ -70,6 +71,10 @@ class GpuPair(MethodsPair):
     def __init__(self, seed, *arguments):
         super().__init__(seed, *arguments)
         self.buffer = FromTheHost(self.buffer, np.random.default_rng(seed))
+
+    def _refused(self, error, match):
+        self.buffer.stays_on_host = True  # Device steps are refused only by a later call.
+        return super()._refused(error, match)
 
     def _check_live(self, got, expected):
         assert got is None

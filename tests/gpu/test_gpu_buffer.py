@@ -148,6 +148,9 @@ def test_a_stack_that_jumps_on_the_gpu_is_kept_whole_and_ends_its_episode():
     assert buffer.stats()["breaks"] == 1
 
 
+COUNTING = {"obs": nr.Field((), int), "action": nr.Field((), int)}
+
+
 @pytest.mark.parametrize(
     ("steps", "match"),
     [
@@ -156,13 +159,28 @@ def test_a_stack_that_jumps_on_the_gpu_is_kept_whole_and_ends_its_episode():
         ([transition(0, 1, terminated=True)] * 33, "capacity of at least 66,"),
     ],
 )
-def test_device_steps_are_refused_as_the_cpu_refuses_them(steps, match):
-    fields = {"obs": nr.Field((), int), "action": nr.Field((), int)}
-    buffer = on_gpu(64, fields, view=nr.Transitions(2), streams=1)
+def test_host_steps_are_refused_as_the_cpu_refuses_them(steps, match):
+    buffer = on_gpu(64, COUNTING, view=nr.Transitions(2), streams=1)
     with refused(buffer, ValueError, match):
-        buffer.extend(to_device(stacked(steps)), stream=0)
-    buffer.extend(to_device(stacked(steps[:1])), stream=0)
+        buffer.extend(stacked(steps), stream=0)
+    buffer.extend(stacked(steps[:1]), stream=0)
     assert buffer.stats()["inserts"] == 1
+
+
+def test_device_steps_that_overflow_are_refused_at_once():
+    buffer = on_gpu(5, COUNTING, view=nr.Transitions())
+    with refused(buffer, nr.FullBufferError, "capacity of at least 6,"):
+        buffer.extend(to_device(stacked([transition(0, 1, terminated=True)] * 3)))
+
+
+def test_device_steps_that_are_out_of_order_stop_the_run_within_32_adds():
+    buffer = on_gpu(128, COUNTING, view=nr.Transitions(2))
+    steps = to_device(stacked([transition(0, 1)]))
+    for _ in range(32):
+        buffer.extend(steps)
+    with pytest.raises(ValueError, match="Add steps in order"):
+        buffer.extend(steps)
+    assert buffer.stats()["inserts"] == 32
 
 
 def test_adds_stop_waiting_for_the_gpu_once_the_steps_are_trusted(monkeypatch):
@@ -170,7 +188,7 @@ def test_adds_stop_waiting_for_the_gpu_once_the_steps_are_trusted(monkeypatch):
     buffer.extend(stacked([transition(0, 1, terminated=True), transition(0, 1)]))
     with monkeypatch.context() as patch:
         patch.setattr(buffer._engine._report, "read", None)
-        buffer.extend(to_device(stacked([transition(1, 2)])))
+        buffer.add(transition(1, 2))
     assert len(buffer) == 3
 
 

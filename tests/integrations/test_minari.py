@@ -142,7 +142,7 @@ def test_nested_spaces_and_truncated_episodes(data_format):
         nr.Transitions(50),
         nr.Sequences(3, 2),
         nr.Sequences(3, episode_end=("terminated", "truncated")),
-        nr.Hindsight(distance),
+        nr.Hindsight(distance, compute_terminated="stored"),
     ],
     ids=lambda view: type(view).__name__,
 )
@@ -331,9 +331,10 @@ def test_an_episode_without_its_final_observation_is_refused():
 
 
 def test_an_episode_that_minari_cuts_short_is_refused():
-    long = episode(np.zeros(40_001, int))
-    dataset = written(long, space=spaces.Discrete(1), data_format="arrow")
-    with pytest.raises(ValueError, match="the 40000 steps that were recorded, but Minari read"):
+    """Some releases of Minari read only the start of a long episode."""
+    dataset = written(episode([0, 1, 2]), data_format="arrow")
+    dataset.storage.update_episode_metadata([{"total_steps": 40_000}])
+    with pytest.raises(ValueError, match="the 40000 steps that were recorded, but Minari read 2"):
         load(dataset)
 
 

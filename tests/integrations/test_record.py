@@ -67,8 +67,8 @@ def play_vector(envs, steps, seed=0, resets=0.1, spoils=True):
 
 def assert_recorded(buffer, view, episodes_by_stream):
     if view == nr.Steps():
-        steps = [[step for episode in own for step in episode] for own in episodes_by_stream]
-        assert_holds(buffer, steps)
+        ended = [as_transitions(own[:-1]) + own[-1] for own in episodes_by_stream]
+        assert_holds(buffer, ended)
     else:
         assert_holds_transitions(buffer, episodes_by_stream)
 
@@ -232,7 +232,9 @@ def test_hindsight(mode):
         return (achieved == desired).all(axis=1) - 1.0
 
     envs = witnessed_coins(2, mode, spaces.Dict(achieved_goal=BIT, desired_goal=BIT))
-    buffer = nr.ReplayBuffer(200, view=nr.Hindsight(reached, autoreset=mode), streams=2)
+    buffer = nr.ReplayBuffer(
+        200, view=nr.Hindsight(reached, compute_terminated="stored", autoreset=mode), streams=2
+    )
     play_vector(record(envs, buffer), 40)
     assert_holds_transitions(buffer, envs.get_attr("episodes"))
 

@@ -111,3 +111,10 @@ def test_epochs_may_be_told_to_overwrite():
 def test_overwrite_is_a_flag(kind):
     with pytest.raises(TypeError, match="overwrite"):
         kind(overwrite="no")
+
+
+@pytest.mark.parametrize("selector", [nr.Fifo(), nr.Newest()])
+def test_there_is_no_wait_for_a_batch_that_a_full_buffer_cannot_fill(selector):
+    buffer = nr.ReplayBuffer.from_steps(rollout(10, 2), view=nr.Transitions(), selector=selector)
+    with pytest.raises(nr.EmptyBufferError, match="full with 10 items"):
+        buffer.sample(13, timeout=60)

@@ -281,7 +281,7 @@ def test_what_the_caller_never_got_is_not_used_up(selector):
 
 def test_a_queues_iterator_waits_and_fails_as_any_other(threads):
     buffer = nr.ReplayBuffer(4, selector=nr.Fifo())
-    with pytest.raises(nr.EmptyBufferError, match="no batch came in 0.01 s"):
+    with pytest.raises(nr.EmptyBufferError, match=r"no batch came in 0\.01 s"):
         next(batches := nr.prefetch(buffer, 1, timeout=0.01))
     buffer.add(x=7)
     assert next(batches)["x"].tolist() == [7]

@@ -117,6 +117,12 @@ def test_hindsight_needs_its_steps_in_order():
     assert add_until_refused(buffer, map(goals, BACKWARDS), ORDER) == 16
 
 
+def test_hindsight_needs_the_final_observations_of_terminated_episodes_too():
+    view = nr.Hindsight(lambda own, *_: own, compute_terminated="stored", autoreset="same_step")
+    steps = (goals(transition(t, t + 1, 1, terminated=t % 2 == 1)) for t in range(100))
+    assert add_until_refused(nr.ReplayBuffer(100, view=view), steps, RESETS) == 10
+
+
 def test_nopython_calls_are_judged_too():
     (buffer := nr.ReplayBuffer(1000, view=nr.Transitions(3))).extend(joined(BACKWARDS[:16]))
     with refused(buffer, ValueError, ORDER):

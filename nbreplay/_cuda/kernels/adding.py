@@ -35,6 +35,7 @@ from nbreplay.kernels._transitions_write import (
 
 COMPARE, PLAN, JUDGE, BOOK = 1, 2, 4, 8
 COPY = 1 << 8  # After the tree's phases, which can then share a launch with BOOK.
+JUMPS, OVERFLOWS = 1, 2  # What the host refuses a call for, if it waits for its plan.
 
 
 def _stream(streams: np.ndarray, j: int) -> int:
@@ -149,7 +150,7 @@ def _judge(
     core: DeviceCore, sources: np.ndarray, streams: np.ndarray, n: int, plan: np.ndarray
 ) -> None:
     counters, view = core.counters[0], core.view_state.transitions
-    if not counters.is_trusted:
+    if not counters.is_trusted and core.report[state.VERDICT] == _view.SOUND:
         verdict = _view.judge_steps(view, core.ring, counters, sources, streams, n, plan, False)
         core.report[state.VERDICT] = verdict
     core.report[state.IS_TRUSTED] = counters.is_trusted
@@ -169,7 +170,7 @@ def add(
     n: int,
     lanes: int,
     ticket: int,
-    refuses_jumps: int,
+    refuses: int,
 ) -> None:
     """Stores `count` steps of `n` streams, time first. An address of 0 stands for none.
 
@@ -207,8 +208,9 @@ def add(
                 atomic_max(core.report, state.ROWS_LACKED, needed - core.ring.geometry[0].rows)
         barrier()
     if phases & JUDGE:
-        is_off = refuses_jumps != 0 and core.report[state.UNSHIFTED] >= ticket
-        if thread() == 0 and not is_off and core.report[state.ROWS_LACKED] == 0:
+        jumps_off = (refuses & JUMPS) != 0 and core.report[state.UNSHIFTED] >= ticket
+        overflows = (refuses & OVERFLOWS) != 0 and core.report[state.ROWS_LACKED] > 0
+        if thread() == 0 and not (jumps_off or overflows):
             _judge(core, sources, streams, n, plan)
         barrier()
     if phases & BOOK:

@@ -27,7 +27,8 @@ from nbreplay.kernels._view import COUNTERS
 INSERTS, SAMPLES, DROPPED_UPDATES, EPISODES, BREAKS = range(5)
 ITEMS, IS_TRUSTED = range(5, 7)
 UNSHIFTED = 7  # The ticket of the latest such step.
-ROWS_LACKED, VERDICT = range(8, 10)  # Of one call, before which the host sets them to 0.
+ROWS_LACKED = 8  # By the call before which the host set it to 0.
+VERDICT = 9  # It stands until the host has raised it.
 REPORT_CELLS = 10
 
 # The cells of `Masses.tallies`.

@@ -332,7 +332,7 @@ def test_an_episode_without_its_final_observation_is_refused():
 
 def test_an_episode_that_minari_cuts_short_is_refused():
     """Some releases of Minari read only the start of a long episode."""
-    dataset = written(episode([0, 1, 2]), data_format="arrow")
+    dataset = written(episode([0, 1, 2]))
     dataset.storage.update_episode_metadata([{"total_steps": 40_000}])
     with pytest.raises(ValueError, match="the 40000 steps that were recorded, but Minari read 2"):
         load(dataset)

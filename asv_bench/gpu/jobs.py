@@ -31,7 +31,7 @@ class Atari:
         self._ended = torch.rand(rows, device=device) < 1e-3
         self._masses, self._behind = (priorities + EPS) ** ALPHA, torch.arange(STACK, device=device)
         self._discounts = GAMMA**N_STEP * ~self._ended
-        view = nr.Transitions(N_STEP, GAMMA, frame_stack=STACK, autoreset="same_step")
+        view = nr.Transitions(N_STEP, GAMMA, frame_stack=STACK, autoreset="disabled")
         selector = nr.Prioritized(ALPHA, BETA, eps=EPS)
         self.buffer = nr.ReplayBuffer(rows, view=view, selector=selector, storage=nr.Cuda(), seed=0)
         at_once = min(_FILLED_AT_ONCE, rows // 4)

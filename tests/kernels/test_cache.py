@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from numba.core import caching
 
 import nbreplay
+from nbreplay.kernels._jit import kernel
 
 pytestmark = pytest.mark.compiled
 
@@ -96,6 +98,12 @@ except KeyError as error:
 """
     subprocess.check_output([sys.executable, "-c", program])
     assert subprocess.check_output([sys.executable, "-c", program]) == b"[3.] True False\n"
+
+
+def test_a_numba_that_renames_a_member_only_costs_the_cache(monkeypatch):
+    monkeypatch.delattr(caching.Cache, "_load_overload")
+    doubled = kernel(lambda number: 2 * number)
+    assert (doubled(4), doubled.stats.cache_path) == (8, None)
 
 
 def test_it_runs_with_nowhere_to_write(folder):

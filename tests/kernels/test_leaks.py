@@ -23,6 +23,8 @@ def bytes_left_by(call, error):
             with pytest.raises(error):
                 call()
         gc.collect()
+        # Python's cache of attributes keeps a few thousand names, which Numba makes anew each call.
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
 
     refuse(10)
     tracemalloc.start()

@@ -4,12 +4,14 @@ import contextlib
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from numba.core.compiler_lock import global_compiler_lock
 
 from nbreplay._buffer import second_core  # noqa: F401 (its hook must run after this one)
-from nbreplay._storage.thread_lock import ThreadLock
+
+_PATIENCE_SECONDS = 0.02
 
 # By `id`. Unlike a weak set, these can be listed while another thread adds to them.
 _locks: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
@@ -17,9 +19,9 @@ _buffers: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary(
 _held: dict[int, contextlib.ExitStack] = {}  # By the thread that forks.
 
 
-def new_lock() -> Any:
+def new_lock(make: Callable[[], Any] = threading.RLock) -> Any:
     """A re-entrant lock that a fork waits for."""
-    lock = ThreadLock()
+    lock = make()
     _locks[id(lock)] = lock
     return lock
 
@@ -36,19 +38,18 @@ def _alive(kept: "weakref.WeakValueDictionary[int, Any]") -> list[Any]:
 def _before() -> None:
     """All or none, as a thread may hold one lock and want another."""
     while threading.get_ident() not in _held:
-        with contextlib.suppress(TimeoutError), contextlib.ExitStack() as held:
+        with contextlib.ExitStack() as held:
             for lock in _alive(_locks):
-                with lock.impatiently():
-                    lock.__enter__()
-                    held.push(lock.__exit__)
-            held.enter_context(global_compiler_lock)
-            _held[threading.get_ident()] = held.pop_all()
+                if not lock.acquire(timeout=_PATIENCE_SECONDS):
+                    break
+                held.push(lock.__exit__)
+            else:
+                held.enter_context(global_compiler_lock)
+                _held[threading.get_ident()] = held.pop_all()
 
 
 def _after(is_child: bool) -> None:
     with _held.pop(threading.get_ident(), contextlib.ExitStack()):
-        for lock in _alive(_locks) if is_child else ():
-            lock.after_fork()
         for buffer in _alive(_buffers):
             buffer._after_fork(is_child)
 

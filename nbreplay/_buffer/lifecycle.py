@@ -18,6 +18,7 @@ from nbreplay._schema.nesting import Schema
 from nbreplay._storage.base import Arena, Storage
 from nbreplay._storage.memory import Memory
 from nbreplay._storage.shared import Segments
+from nbreplay._storage.thread_lock import ThreadLock
 from nbreplay._views.base import View
 from nbreplay.kernels._gate import BufferState
 from nbreplay.kernels._lock import CLOSED, HOLDER_DIED
@@ -46,7 +47,7 @@ class Lifecycle:
         self._is_on_device = arena.device_engine is not None
         self._engine: Engine | None = None
         # Re-entrant, so that a signal handler can read the buffer that it interrupts.
-        self._lock: Any = arena.lock if isinstance(arena, Segments) else forks.new_lock()
+        self._lock: Any = arena.lock if isinstance(arena, Segments) else forks.new_lock(ThreadLock)
         self._arrived = self._lock
         buffer = weakref.proxy(self)
         self._lock.on_alert = lambda: buffer._attend()
@@ -99,12 +100,12 @@ class Lifecycle:
     def _after_fork(self, is_child: bool) -> None:
         if self._gate is not None:
             self._gate.after_fork()
-        if is_child and isinstance(self._arena, Segments):
+        if is_child:
             self._lock.after_fork()
             if isinstance(self._engine, SharedEngine):
                 self._engine.after_fork()
-        elif is_child:
-            self._part_ways()
+            else:
+                self._part_ways()
 
     def _part_ways(self) -> None:
         """Without a seed, a child must not draw what its parent and its siblings do."""

@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import math
 import threading
+import time
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -47,7 +49,7 @@ class ThreadLock:
         pinned = Pinned(self.words)
         self.__enter__, self.__exit__ = (types.MethodType(run, pinned) for run in _entry_points())
         self.on_alert: Callable[[], None] = lambda: None
-        self._impatient: set[int] = set()
+        self._deadlines: dict[int, float] = {}  # By thread.
         self._sleepers: list[Any] = []
         self._own[ATTENDANT] = id(self)
 
@@ -55,17 +57,19 @@ class ThreadLock:
         """The attendant. While a thread waits, its being called lets signal handlers run."""
         if reason == ALERTED:
             self.on_alert()
-        elif threading.get_ident() in self._impatient:
+        elif time.monotonic() > self._deadlines.get(threading.get_ident(), math.inf):
             raise TimeoutError
 
-    @contextlib.contextmanager
-    def impatiently(self) -> Iterator[None]:
-        """Within it, this thread's waits for the lock end in `TimeoutError`, after about 25 ms."""
+    def acquire(self, timeout: float) -> bool:
+        """`__enter__`, unless that takes so long. It looks at the clock some 15 times a second."""
         try:
-            self._impatient.add(threading.get_ident())
-            yield
+            self._deadlines[threading.get_ident()] = time.monotonic() + timeout
+            self.__enter__()
+        except TimeoutError:
+            return False
         finally:
-            self._impatient.discard(threading.get_ident())
+            del self._deadlines[threading.get_ident()]
+        return True
 
     @property
     def alerts(self) -> int:

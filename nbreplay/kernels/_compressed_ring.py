@@ -60,7 +60,7 @@ def _stream_of(ring: CompressedRing, slot: int) -> int:
 def _place_at(ring: CompressedRing, leaf: int, slot: int) -> int:
     column = ring.columns[leaf]
     place = load(ring.data, column.start + slot * column.stride, np.int64)
-    # The bounds hold by themselves unless nopython callers race on one buffer.
+    # The bounds hold by themselves, and are the last guard against a stray index.
     return max(0, min(place, ring.layouts[leaf].length - 1))
 
 

@@ -36,7 +36,7 @@ class EpochsState(NamedTuple):
 
 @inline
 def _bounded(selector: EpochsState, place: int) -> int:
-    """Places are in bounds by themselves, unless nopython callers race on one buffer."""
+    """Places are in bounds by themselves. This is the last guard against a stray index."""
     return max(0, min(place, len(selector.pool) - 1))
 
 

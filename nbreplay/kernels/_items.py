@@ -96,7 +96,7 @@ def extent_of(items: Items, slot: int) -> int:
 def place_of(items: Items, stream: int, rank: int) -> int:
     """Where `order` holds the stream's item that has `rank` older ones."""
     queue = items.queues[stream]
-    # The bounds hold by themselves unless nopython callers race on one buffer.
+    # The bounds hold by themselves, and are the last guard against a stray index.
     place = queue.front + max(0, min(rank, queue.rows - 1))
     return stream * queue.rows + (place if place < queue.rows else place - queue.rows)
 
@@ -183,7 +183,7 @@ def _rows_to_slots(items: Items, written: int, ids: np.ndarray, slots: np.ndarra
     """The ids of a lone stream are its rows, which are found without a division."""
     queue, live = items.queues[0], 0
     rows, oldest = queue.rows, queue.oldest
-    # The bound holds by itself unless nopython callers race on one buffer.
+    # The bound holds by itself, and is the last guard against a stray index.
     held, oldest_slot = min(queue.settled - oldest, rows), slot_of(rows, 0, oldest)
     for i in range(len(ids)):
         row = ids[i]

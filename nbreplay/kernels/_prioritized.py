@@ -70,7 +70,7 @@ def _is_mass(mass: float) -> bool:
 @helper
 def _refresh(selector: PrioritizedState, items: Items) -> None:
     progress = selector.progress[0]
-    # A copy, as the way up turns leaves into node numbers, which a racing thread must not meet.
+    # A copy, as the way up turns leaves into node numbers, which a killed call must not leave.
     leaves = part(stack_array(CHUNK, np.int64), 0, progress.stale_count)
     for i in range(len(leaves)):
         leaves[i] = selector.stale[i]

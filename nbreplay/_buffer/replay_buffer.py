@@ -186,9 +186,8 @@ class ReplayBuffer(Waiting):
             timeout = options.real("timeout", timeout, math.inf)
         with self._lock:
             engine = self._engine
-            if engine is not None and timeout == 0 and not self._limited:
-                return engine.sample(shape, beta, n_step, gamma, out)
-            engine = self._wait_to_sample(shape, math.inf if timeout is None else timeout)
+            if engine is None or timeout != 0 or (self._limited and self._design.limiter):
+                engine = self._wait_to_sample(shape, math.inf if timeout is None else timeout)
             batch = engine.sample(shape, beta, n_step, gamma, out)
             if self._limited:
                 self._after_sampling()

@@ -149,6 +149,12 @@ class Waiting(Lifecycle):
     def _add_in_turn(self, timeout: float | None, *steps: Any) -> None:
         """`steps` are as `_store` takes them. Without a timeout, it waits only for the limiter."""
         self._callers.note(ADDING)
+        if timeout is None and self._may_add():
+            self._store(*steps)
+        else:
+            self._wait_to_add(timeout, steps)
+
+    def _wait_to_add(self, timeout: float | None, steps: tuple[Any, ...]) -> None:
         no_room: str | None = None
 
         def is_stored() -> bool:
@@ -194,6 +200,7 @@ class Waiting(Lifecycle):
                 self._arrived.notify_all()
 
     def _after_sampling(self) -> None:
+        self._callers.note(SAMPLING)
         was_wanted = self._wanted[1]
         self._wanted[0] = self._wanted[1] = 0  # Samples that still lack items say so again.
         if was_wanted or (self._waiting and self._may_add()):

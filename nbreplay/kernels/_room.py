@@ -9,7 +9,7 @@ from nbreplay.kernels import _view
 from nbreplay.kernels._items import Items
 from nbreplay.kernels._jit import inline, refusal
 from nbreplay.kernels._refusals import RefusedValueError
-from nbreplay.kernels._ring import Ring, slot_of
+from nbreplay.kernels._ring import Ring, slot_after, slot_of
 
 
 class RefusedOverflowError(RefusedValueError, FullBufferError):
@@ -50,7 +50,8 @@ def rows_with_undrawn(
     queue, stop = items.queues[stream], ring.written[stream] + new_rows
     incomplete = stop - _view.first_needed_row(view, ring, stream, queue.settled)
     safe_from = min(stop - queue.rows + ring.geometry[0].history, queue.settled)
+    start, oldest_slot = stream * queue.rows, slot_of(queue.rows, stream, queue.oldest)
     for row in range(queue.oldest, safe_from):
-        if undrawn[slot_of(queue.rows, stream, row)]:
+        if undrawn[slot_after(start, queue.rows, oldest_slot, row - queue.oldest)]:
             return incomplete, stop - _view.first_needed_row(view, ring, stream, row)
     return incomplete, 0

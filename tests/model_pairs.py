@@ -89,7 +89,8 @@ class Pair:
             return self._refused(*error)
         for place, (number, step) in zip(places, numbered, strict=True):
             queued = self.selector.queued(self.model)
-            self.model.add(number, step, None if priorities is None else priorities[place])
+            priority = None if priorities is None else priorities[place]
+            self.model.add(number, step, priority, len(streams) == 1)
             if queued:
                 self.model.counts["dropped_items"] += len(queued - set(self.model.items()))
         return contextlib.nullcontext()

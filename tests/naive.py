@@ -47,6 +47,7 @@ class Seen:
     is_filler: bool
     breaks: bool = False
     starts: bool = False
+    came_alone: bool = True  # In a call for just its stream.
 
 
 @dataclasses.dataclass
@@ -69,10 +70,11 @@ class NaiveBuffer:
         self.length = getattr(view, "length", None)
         self.has_episodes = isinstance(view, nr.Transitions) or (self.by_row and view.episode_end)
 
-    def add(self, number, step, priority=None):
+    def add(self, number, step, priority=None, came_alone=True):
         stream, step = self.streams[number], dict(step)
         if isinstance(self.view, nr.Transitions):
             row, flags = self._place_transition(number, step), ("terminated", "truncated")
+            self.history[-1].came_alone = came_alone
             if row is None:
                 return
         else:

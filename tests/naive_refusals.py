@@ -43,7 +43,8 @@ def _holds_resets(history, autoreset, streams, has_axis, relabels):
         step, earlier = seen.step, history[:i]
         if seen.after is None:
             continue
-        if not seen.is_in_place or sum(other.starts for other in earlier) >= 4 * streams + 4:
+        starts = sum(4 if other.came_alone else 1 for other in earlier if other.starts)
+        if not seen.is_in_place or starts >= 16 * (streams + 1):
             return False
         rewards_are_dense = all(o.step["reward"].any() or o.is_in_place for o in earlier)
         is_filler = not (step["reward"].any() or step["terminated"] or step["truncated"])
@@ -60,10 +61,11 @@ def refusal(model, selector, view, has_axis, numbered_steps):
     """The error and a part of its message, or None. `view` is the buffer's own."""
     after = _copy_to_add_to(model)
     for number, step in numbered_steps:
-        after.add(number, step)
+        after.add(number, step, None, len(dict(numbered_steps)) == 1)
     is_hindsight, count = isinstance(view, nr.Hindsight), len(model.streams)
     stored = [seen for seen in after.history[len(model.history) :] if not seen.is_filler]
-    if is_hindsight and not view.compute_terminated and any(s.step["terminated"] for s in stored):
+    relabels = is_hindsight and view.ratio > 0
+    if relabels and not view.compute_terminated and any(s.step["terminated"] for s in stored):
         return ValueError, "compute_terminated"
 
     def lost(number):
@@ -82,7 +84,6 @@ def refusal(model, selector, view, has_axis, numbered_steps):
         return None
     joins_frames = plain.frame_stack > 1 and not plain.stacked
     joins = joins_frames or plain.n_step > 1 or (plain.length or 1) > 1
-    relabels = is_hindsight and view.ratio > 0
     if (joins or relabels) and _is_out_of_order(after.history):
         return ValueError, "Add steps in order|resets"
     judges_resets = plain.autoreset != "next_step"

@@ -1,11 +1,12 @@
 """Who is left to end a wait."""
 
+import multiprocessing
 import os
 import threading
 from pathlib import Path
 
-ADDING, SAMPLING = range(2)
-PATIENCE_SECONDS = 3.0  # For a successor to make its first call.
+ADDING, SAMPLING, JOINING = range(3)
+PATIENCE_SECONDS = 3.0  # For a successor to start.
 
 
 def nobody_to(verb: str) -> str:
@@ -19,7 +20,9 @@ class Threads:
         """This caller makes that kind of call."""
 
     def are_gone(self, call: int) -> bool:
-        return threading.active_count() == 1
+        """A main thread that has ended is still listed."""
+        own = threading.current_thread()
+        return not any(other is not own and other.is_alive() for other in threading.enumerate())
 
 
 def _is_running(process: int) -> bool:
@@ -32,25 +35,34 @@ def _is_running(process: int) -> bool:
 
 
 class Processes(Threads):
-    """Of a `Shared` buffer, listed in its memory under its lock."""
+    """Of a `Shared` buffer, listed in its memory."""
 
     def __init__(self, numbers: memoryview) -> None:
-        half = len(numbers) // 2
-        self._lists, self._listed = (numbers[:half], numbers[half : 2 * half]), [0, 0]
+        self._maker, length = numbers[:1], (len(numbers) - 1) // 3
+        self._maker[0] = self._maker[0] or os.getpid()
+        self._lists = [numbers[1 + call * length :][:length] for call in range(3)]
+        self._listed = [0, 0, 0]
 
     def note(self, call: int) -> None:
-        if self._listed[call] != (own := os.getpid()):
-            listed = self._lists[call]
-            for place, process in enumerate(listed):
-                if process in (0, own) or not _is_running(process):
-                    listed[place] = own
-                    break
-            self._listed[call] = own
+        if self._listed[call] == (own := os.getpid()):
+            return
+        listed, self._listed[call] = self._lists[call], own
+        # Processes join without the lock, so each starts to look at a place of its own.
+        for place in range(own, own + len(listed)):
+            process = listed[place % len(listed)]
+            if process in (0, own) or not _is_running(process):
+                listed[place % len(listed)] = own
+                return
 
     def are_gone(self, call: int) -> bool:
-        """Until one has made that call, it may still be starting."""
-        listed = set(self._lists[call]) - {0}
-        others = listed - {os.getpid()}
-        if not listed or (others != listed and not super().are_gone(call)):
+        """A process that has made no call yet may make any. So may the maker, until another has."""
+        adders, samplers, joined = (set(listed) - {0} for listed in self._lists)
+        joined |= {
+            child.pid for child in multiprocessing.active_children() if child.pid
+        }  # Starting.
+        callers, maker, own = (adders, samplers)[call], self._maker[0], os.getpid()
+        undecided = (joined - {maker} if callers else joined) - adders - samplers
+        if (own in callers or not callers) and not super().are_gone(call):
             return False
+        others = (callers | undecided) - {own}
         return bool(others) and not any(map(_is_running, others))

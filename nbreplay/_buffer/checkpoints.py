@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -120,8 +121,10 @@ def checked_view(saved: View, given: View | None) -> View:
             )
         return saved
     for key, value in descriptions.view_to_json(given).items():
-        # Only a function is missed. Without one, the stored rows are the same whatever is given.
-        is_free = key == "compute_terminated" and expected[key] is not True
+        # What the flags are to mean can be said later, but not unsaid.
+        is_free = key == "compute_terminated" and (
+            not expected[key] or (expected[key], value) == ("stored", True)
+        )
         if expected[key] != value and not is_free:
             raise ValueError(f"view: expected {key}={expected[key]!r}, as saved, got {value!r}")
     return given
@@ -195,7 +198,10 @@ def pickled(design: Design, engine: Engine | None) -> dict[str, Any]:
 
 def unpickle(start: Start, state: dict[str, Any]) -> None:
     def view_for(saved: Any) -> View:
-        given = {name: own for name, own in state["callables"].items() if own is not None}
+        given = dict(state["callables"])
+        is_first_format = json.loads(state["files"][MANIFEST])["format_version"] == 1
+        if is_first_format and given and given["compute_terminated"] is None:
+            given["compute_terminated"] = "stored"  # What None meant then. No other can be given.
         return dataclasses.replace(saved, **given)
 
     _read(start, FilesInMemory(state["files"]), Memory(), Meter(), view_for, continued=True)

@@ -1,5 +1,7 @@
 """Lets a forked child have every buffer whole: a fork waits for the calls of other threads."""
 
+import _thread
+import concurrent.futures.thread  # noqa: F401 (its hook locks out `submit`, so must run after ours)
 import contextlib
 import os
 import threading
@@ -12,11 +14,13 @@ from numba.core.compiler_lock import global_compiler_lock
 from nbreplay._buffer import second_core  # noqa: F401 (its hook must run after this one)
 
 _PATIENCE_SECONDS = 0.02
+_HOOKS_SECONDS = 0.1  # For a fork's other hooks to end, as they would swallow an interrupt too.
 
 # By `id`. Unlike a weak set, these can be listed while another thread adds to them.
 _locks: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 _buffers: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 _held: dict[int, contextlib.ExitStack] = {}  # By the thread that forks.
+_interrupted: set[int] = set()
 
 
 def new_lock(make: Callable[[], Any] = threading.RLock) -> Any:
@@ -35,20 +39,35 @@ def _alive(kept: "weakref.WeakValueDictionary[int, Any]") -> list[Any]:
     return [value for ref in kept.valuerefs() if (value := ref()) is not None]
 
 
-def _before() -> None:
+def _hold_all() -> None:
     """All or none, as a thread may hold one lock and want another."""
+    patience = _PATIENCE_SECONDS
     while threading.get_ident() not in _held:
         with contextlib.ExitStack() as held:
             for lock in _alive(_locks):
-                if not lock.acquire(timeout=_PATIENCE_SECONDS):
+                if not lock.acquire(timeout=patience):
                     break
                 held.push(lock.__exit__)
             else:
                 held.enter_context(global_compiler_lock)
                 _held[threading.get_ident()] = held.pop_all()
+        patience *= 2  # A lock goes to whoever has waited longest, and calls may be long.
+
+
+def _before() -> None:
+    """Python forks whatever a hook raises, so a first Ctrl-C is put off until it has."""
+    try:
+        _hold_all()
+    except KeyboardInterrupt:
+        _interrupted.add(threading.get_ident())
+        _hold_all()
 
 
 def _after(is_child: bool) -> None:
+    if threading.get_ident() in _interrupted:
+        _interrupted.clear()
+        if not is_child:
+            threading.Timer(_HOOKS_SECONDS, _thread.interrupt_main).start()
     with _held.pop(threading.get_ident(), contextlib.ExitStack()):
         for buffer in _alive(_buffers):
             buffer._after_fork(is_child)

@@ -71,6 +71,7 @@ class Gate:
         if kind == ADD:
             self._admit_add()
         if kind & _DRAWS and buffer._limited:
+            buffer._callers.note(SAMPLING)
             if buffer._design.limiter is None:  # A queue need only know who draws from it.
                 self._gate.asks &= ~_DRAWS
             if not buffer._may_sample((count // batch_size, batch_size)):
@@ -85,7 +86,7 @@ class Gate:
         buffer = self._buffer
         if buffer._limited:
             buffer._callers.note(ADDING)
-        if not buffer._wait_until(buffer._may_add, math.inf, SAMPLING):
+        if not buffer._wait_until(buffer._may_add, math.inf, buffer._has_no_sampler):
             raise buffer._add_held_back("No other thread or process is left to sample")
         buffer._known()._check_write()
         self._gate.unasked_inserts = self._unasked_inserts()

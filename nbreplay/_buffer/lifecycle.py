@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from nbreplay._buffer import checkpoints, forks, sharing
-from nbreplay._buffer.callers import Processes, Threads
+from nbreplay._buffer.callers import JOINING, Processes, Threads
 from nbreplay._buffer.design import Design, first_rng_state
 from nbreplay._buffer.engine import Engine
 from nbreplay._buffer.gate import Gate
@@ -83,6 +83,7 @@ class Lifecycle:
     def _share(self, engine: SharedEngine, arena: Segments) -> Engine:
         self._wanted, self._callers = arena.spare_numbers[:2], Processes(arena.spare_numbers[2:])
         self._waiting = 1  # Others may be, in any process.
+        self._callers.note(JOINING)
         sharing.register(self)
         return engine
 
@@ -104,6 +105,7 @@ class Lifecycle:
             self._lock.after_fork()
             if isinstance(self._engine, SharedEngine):
                 self._engine.after_fork()
+                self._callers.note(JOINING)
             else:
                 self._part_ways()
 
@@ -239,8 +241,7 @@ class Lifecycle:
         return {"shared": parts, "attributes": self._attributes()}
 
     def __getstate__(self) -> dict[str, Any]:
-        is_for_a_child = sharing.is_starting_a_child()
-        if is_for_a_child and (handle := self._handle()):
+        if sharing.is_starting_a_child() and (handle := self._handle()):
             return handle
         if isinstance(self._arena, Segments):
             raise TypeError(
@@ -249,8 +250,8 @@ class Lifecycle:
             )
         with self._lock:
             state = checkpoints.pickled(self._design, self._on_host())
-        if is_for_a_child:
-            state["for_a_child"] = True
+        if not self._design.is_seeded:
+            state["process"] = os.getpid()
         return {**state, "attributes": self._attributes()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -259,6 +260,6 @@ class Lifecycle:
             self._start(design, schema, arena=Segments.from_handles(handles))
         else:
             checkpoints.unpickle(self._start, state)
-        if state.get("for_a_child"):
+        if sharing.is_child_of(state.get("process")):
             self._part_ways()
         vars(self).update(state["attributes"])

@@ -10,6 +10,13 @@ def is_starting_a_child() -> bool:
     return context is not None and context.get_spawning_popen() is not None
 
 
+def is_child_of(process: int | None) -> bool:
+    """Whether `multiprocessing` started this process from that one, as it does a pool's workers."""
+    module = sys.modules.get("multiprocessing.process")
+    parent = module and module.parent_process()
+    return parent is not None and parent.pid == process
+
+
 def _reduced(buffer: Any) -> Any:
     handle = buffer._handle()
     return buffer.__reduce_ex__(2) if handle is None else (object.__new__, (type(buffer),), handle)

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from nbreplay._buffer.arguments import Shape, draws_in
@@ -19,15 +20,17 @@ _LOOK_SECONDS = 0.2
 class Waiting(Lifecycle):
     """The part of `ReplayBuffer` that waits. All but `_uncount` expect the lock to be held."""
 
-    def _wait_until(self, is_ready: Callable[[], bool], seconds: float, awaited: int) -> bool:
-        """An endless wait is given up once nobody has been left for a while who does `awaited`."""
+    def _wait_until(
+        self, is_ready: Callable[[], bool], seconds: float, is_hopeless: Callable[[], bool]
+    ) -> bool:
+        """An endless wait is given up once it has been hopeless for a while."""
         deadline = (last_seen := time.monotonic()) + seconds
         while not is_ready():
             if (remaining := deadline - (now := time.monotonic())) <= 0:
                 return False
             # Looking takes system calls, so short waits do not.
             if seconds == math.inf and now - last_seen > _LOOK_SECONDS:
-                if not self._callers.are_gone(awaited):
+                if not is_hopeless():
                     last_seen = now
                 elif now - last_seen > PATIENCE_SECONDS:
                     return False
@@ -45,11 +48,10 @@ class Waiting(Lifecycle):
             return True
         if engine.size() >= design.limiter.min_size:
             return True
-        # A stream that is never written to must not hold it up, nor one fast stream start it.
-        return (
-            engine.full_rings() > 0
-            and engine.written.sum() >= design.full_rows * design.stream_count
-        )
+        # A stream that is never written to must not hold it up, nor one fast stream start it,
+        # unless that one can take no more steps.
+        has_enough = engine.written.sum() >= design.full_rows * design.stream_count
+        return (has_enough or design.selector._refuses_to_overwrite()) and engine.full_rings() > 0
 
     def _limiter_holds_samples(self, engine: Engine) -> bool:
         if (limiter := self._design.limiter) is None:
@@ -62,7 +64,6 @@ class Waiting(Lifecycle):
     def _may_sample(self, shape: Shape) -> bool:
         if (engine := self._engine_if_known()) is None:
             return False
-        self._callers.note(SAMPLING)
         if engine.can_sample(shape):
             return not self._limiter_holds_samples(engine)
         draws, design = draws_in(shape), self._design
@@ -83,12 +84,15 @@ class Waiting(Lifecycle):
         return not (self._has_started(engine) and engine.can_draw(count, batch_size))
 
     def _wait_to_sample(self, shape: Shape, seconds: float) -> Engine:
+        self._callers.note(SAMPLING)
         if not self._may_sample(shape):
             if seconds:
                 self._design.check_worth_waiting(shape)
-            if not (
-                seconds and self._wait_until(lambda: self._may_sample_yet(shape), seconds, ADDING)
-            ):
+            is_ready, is_hopeless = (
+                partial(self._may_sample_yet, shape),
+                partial(self._callers.are_gone, ADDING),
+            )
+            if not (seconds and self._wait_until(is_ready, seconds, is_hopeless)):
                 raise self._given_up(shape, seconds)
         return self._known()
 
@@ -170,16 +174,27 @@ class Waiting(Lifecycle):
                 no_room = str(error)
             return no_room is None
 
+        def is_deadlocked() -> bool:
+            """Only these steps could fill the batch that is waited for, and they have no room."""
+            fills_all = steps[1] is None or self._design.stream_count == 1
+            is_short = self._wanted[1] and not self._known().can_draw(*self._wanted)
+            return bool(no_room and fills_all and is_short)
+
         if is_stored():
             return
         self._known().arrivals(*steps)  # Bad ones are refused without a wait.
         seconds = math.inf if timeout is None else timeout
-        if self._wait_until(is_stored, seconds, SAMPLING):
+        if self._wait_until(is_stored, seconds, lambda: is_deadlocked() or self._has_no_sampler()):
             return
         outcome = nobody_to("sample") if seconds == math.inf else f"It waited {seconds:g} s"
+        if is_deadlocked():
+            outcome = f"A sample waits for {self._wanted[0]} items, which this capacity cannot hold"
         if no_room is not None:
             raise FullBufferError(f"{no_room}. {outcome}")
         raise self._add_held_back(outcome)
+
+    def _has_no_sampler(self) -> bool:
+        return self._callers.are_gone(SAMPLING)
 
     def _add_held_back(self, outcome: str) -> TimeoutError:
         drawn, added = self._known().drawn_and_added()

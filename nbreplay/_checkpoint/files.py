@@ -120,7 +120,11 @@ class Folder(Files):
             if hasattr(os, "O_DIRECTORY"):
                 hold(self.path, os.O_RDONLY | os.O_DIRECTORY)
             if not shared or self.has_lock_file():
-                hold(self.path / LOCK, os.O_RDONLY if shared else os.O_RDWR | os.O_CREAT)
+                # Another user's save may have made it. On one host, reading it is enough.
+                only_reads = shared or (
+                    self.has_lock_file() and not os.access(self.path / LOCK, os.W_OK)
+                )
+                hold(self.path / LOCK, os.O_RDONLY if only_reads else os.O_RDWR | os.O_CREAT)
             yield
 
 

@@ -97,7 +97,7 @@ class Hindsight(View):
         self._transitions._expect_resets(state.transitions)
 
     def _refuses_steps(self) -> bool:
-        return self.compute_terminated is None
+        return self.compute_terminated is None and self.ratio > 0
 
     def _most_step_rows(self) -> int:
         return self._transitions._most_step_rows()

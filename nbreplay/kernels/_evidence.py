@@ -29,7 +29,9 @@ OUT_OF_ORDER, HOLDS_RESETS = 1, 2  # Verdicts.
 _WATCHED_STEPS, _TOO_MANY_BREAKS = 31, 16
 # Resets are judged until one episode starts somewhere new, which takes no luck if they are right.
 _TOO_MANY_ODD_STARTS = 5
-_STARTS_FOR_A_STREAM, _STEPS_FOR_A_STREAM = 4, 150_000
+_STARTS_FOR_A_STREAM, _STEPS_FOR_A_STREAM = 16, 150_000
+# Streams that come in one call are a vector environment's, so they are looked at for longer.
+_LONE_START = 4
 
 
 @refusal
@@ -114,7 +116,7 @@ def _judge_steps(
                 return OUT_OF_ORDER
         if starts >= most_starts:
             continue
-        starts += (how & FIRST) != 0
+        starts += (1 if n > 1 else _LONE_START) if how & FIRST else 0
         flags = int(plan[step - n]) & FLAGS if step >= n else _last_flags(view, ring, stream)
         has_no_reward = _has_no_reward(settings, ring, sources, step)
         if not how & IN_PLACE:

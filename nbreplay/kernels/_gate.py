@@ -3,6 +3,7 @@
 What only Python can decide, such as a limiter's verdict, it is asked when the gate says so.
 """
 
+import copy
 import operator
 from typing import Any, NamedTuple
 
@@ -54,7 +55,7 @@ class StateType(HandleType):
 class _StateModel(HandleModel):
     def as_data(self, builder: Any, value: Any) -> Any:
         """Whatever stored it could outlive the buffer."""
-        raise TypingError("state: no object can keep it. Pass it as an argument, or in a tuple")
+        raise TypingError("state: no object or generator can keep it. Pass it to a plain function")
 
     def from_argument(self, builder: Any, value: Any) -> Any:
         """A loop's steps would be stored in any order, and one refusal would skip many."""
@@ -79,6 +80,9 @@ class BufferState:
     @property
     def core(self) -> Any:
         return self._access.core
+
+    def __copy__(self) -> Any:
+        return copy.copy(self._buffer).state
 
     def __reduce__(self) -> Any:
         return operator.attrgetter("state"), (self._buffer,)

@@ -4,7 +4,6 @@ Compiled code leaves the values in a note for its thread, and raises the constan
 Python comes to make that error, it runs the refusal on those values, and gives its error instead.
 """
 
-import copy
 import ctypes
 import sys
 import threading
@@ -38,9 +37,17 @@ if _c_function("PyThread_tss_create", ctypes.c_int, 1)(_NOTE_KEY):
 _latest = threading.local()
 
 
+def _copied(error: Exception) -> Exception:
+    """It has no traceback to keep a buffer alive. `copy.copy` would run its `__init__` again."""
+    twin = type(error).__new__(type(error), *error.args)
+    twin.args = error.args
+    vars(twin).update(vars(error))
+    return twin
+
+
 def postpone(error: Exception) -> None:
-    """Has `Postponed` stand for this error. A copy has no traceback to keep a buffer alive."""
-    _latest.error = copy.copy(error)
+    """Has `Postponed` stand for this error."""
+    _latest.error = _copied(error)
 
 
 def _pieces_at(address: int) -> Iterator[bytes]:
@@ -100,8 +107,8 @@ class Postponed(Exception):
             except Exception as error:
                 postpone(error)
         if sys._getframe().f_back is None:
-            _DROPPED.hand_over(copy.copy(_latest.error))
-        return copy.copy(_latest.error)
+            _DROPPED.hand_over(_copied(_latest.error))
+        return _copied(_latest.error)
 
 
 def _spans(context: Any, builder: Any, kind: Any, value: Any) -> Iterator[tuple[Any, Any]]:

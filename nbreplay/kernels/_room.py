@@ -35,9 +35,9 @@ def refuse_overflow(needed: int, rows: int, streams: int) -> None:
 def refuse_overwrite(needed: int, streams: int) -> None:
     raise RefusedOverwriteError(
         "capacity: these steps would overwrite items that have not been drawn. Keeping all so far "
-        "needs a capacity of at least {}, and in Transitions each further episode takes a row "
-        "more than its steps. Use a larger capacity, sample first, pass timeout= to wait for a "
-        "draw, or give the selector overwrite=True to drop the oldest",
+        "needs a capacity of at least {}. In Transitions each episode takes a row more than its "
+        "steps, so allow up to two rows for each step of a rollout. Or sample first, pass timeout= "
+        "to wait for a draw, or give the selector overwrite=True to drop the oldest",
         needed * streams,
     )
 

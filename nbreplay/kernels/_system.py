@@ -111,8 +111,30 @@ def nap(microseconds: int) -> None:
     _sleep(microseconds // _MICROSECONDS_A_UNIT)
 
 
-@external("PyGILState_Check", types.intc())
-def holds_gil() -> int:
+_UNCHECKED_GET = (
+    "PyThreadState_GetUnchecked" if sys.version_info >= (3, 13) else "_PyThreadState_UncheckedGet"
+)
+
+
+@external(_UNCHECKED_GET, types.uintp())
+def _running_thread() -> int:
+    return 1
+
+
+@external("PyGILState_GetThisThreadState", types.uintp())
+def _own_thread() -> int:
+    return 1
+
+
+@inline
+def holds_gil() -> bool:
+    """`PyGILState_Check` says yes to every thread once Python ends, or has a subinterpreter."""
+    own = _own_thread()
+    return own != 0 and own == _running_thread()
+
+
+@external("Py_IsInitialized", types.intc())
+def _python_lives() -> int:
     return 1
 
 
@@ -187,15 +209,17 @@ def _ask_python(typing: Any, function: Any, first: Any, second: Any, third: Any)
         outcome, gil = cgutils.alloca_once_value(builder, _I64(_INTERRUPTED)), api.gil_ensure()
         call_type = ir.FunctionType(api.pyobj, [api.pyobj, api.cstring], var_arg=True)
         call = cgutils.get_or_insert_function(builder.module, call_type, "PyObject_CallFunction")
-        answer = builder.call(call, [
-            exported_pointer(builder, "answer"),
-            context.insert_const_string(builder.module, "OLLL"),
-            builder.inttoptr(args[0], api.pyobj),
-            *args[1:],
-        ])  # fmt: skip
-        with builder.if_then(cgutils.is_not_null(builder, answer)):
-            builder.store(call_c(builder, "PyLong_AsLongLong", _I64, answer), outcome)
-            api.decref(answer)
+        # An interrupt that compiled code has caught is still pending, and no call may be made.
+        with builder.if_then(cgutils.is_null(builder, api.err_occurred())):
+            answer = builder.call(call, [
+                exported_pointer(builder, "answer"),
+                context.insert_const_string(builder.module, "OLLL"),
+                builder.inttoptr(args[0], api.pyobj),
+                *args[1:],
+            ])  # fmt: skip
+            with builder.if_then(cgutils.is_not_null(builder, answer)):
+                builder.store(call_c(builder, "PyLong_AsLongLong", _I64, answer), outcome)
+                api.decref(answer)
         api.gil_release(gil)
         return builder.load(outcome)
 
@@ -206,16 +230,23 @@ _interruption = threading.local()
 
 
 @native(_ask_python)
-def ask_python(function: int, first: int, second: int, third: int) -> int:
-    """Takes the GIL, and calls the function whose `id` this is.
-
-    Returns its result, or a negative number if it raised. `checked` must get that soon.
-    """
+def _call_python(function: int, first: int, second: int, third: int) -> int:
     try:
         return _answer(ctypes.cast(int(function), ctypes.py_object).value, first, second, third)
     except BaseException as error:
         _interruption.errors = [error]
         return _INTERRUPTED
+
+
+@inline
+def ask_python(function: int, first: int, second: int, third: int) -> int:
+    """Takes the GIL, and calls the function whose `id` this is.
+
+    Returns its result, or a negative number if it raised. `checked` must get that soon.
+    """
+    while not (_python_lives() or holds_gil()):  # A daemon thread, until the process ends.
+        nap(100_000)
+    return _call_python(function, first, second, third)
 
 
 def _checked(typing: Any, outcome: Any) -> Any:

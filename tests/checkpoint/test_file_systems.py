@@ -118,3 +118,18 @@ def test_on_macos_a_save_empties_the_drives_cache(fault, tmp_path, monkeypatch):
         holding(2).save(tmp_path)
         written = tmp_path, tmp_path / "manifest.json", *set(tmp_path.iterdir()) - earlier
         assert flushed == {path.stat().st_ino for path in written}
+
+
+def test_another_users_lock_file_does_not_stop_a_save(tmp_path, monkeypatch):
+    holding(1).save(tmp_path)
+    lock, real_open, real_access = tmp_path / "nbreplay.lock", os.open, os.access
+
+    def open_as_another(path, flags, *rest, **options):
+        if path == lock and flags & os.O_RDWR:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return real_open(path, flags, *rest, **options)
+
+    monkeypatch.setattr(os, "open", open_as_another)
+    monkeypatch.setattr(os, "access", lambda path, mode: path != lock and real_access(path, mode))
+    holding(2).save(tmp_path)
+    assert column(load(tmp_path), "x") == [2]

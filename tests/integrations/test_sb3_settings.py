@@ -206,8 +206,20 @@ def test_a_subclass_that_never_updates_priorities_is_refused():
     class Plain(PrioritizedDQN):
         train = DQN.train
 
+    (model := filled(model_with(Plain))).train(1, 8)
     with refused_for_priorities():
-        filled(model_with(Plain)).train(1, 8)
+        model.train(1, 8)
+
+
+def test_a_subclass_may_sample_before_it_trains():
+    class Logging(PrioritizedDQN):
+        def train(self, *arguments):
+            self.replay_buffer.sample(4)
+            super().train(*arguments)
+
+    model = filled(model_with(Logging))
+    model.train(1, 8), model.train(1, 8)
+    assert model._n_updates == 2
 
 
 def test_a_buffer_for_ones_own_use_is_left_alone():

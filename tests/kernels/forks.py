@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -81,6 +82,41 @@ def a_fork_waits_for_a_drop_in():
     assert start(lambda: tree.sample(1)[0])() == ["leaf"]
 
 
+def a_fork_is_not_starved_by_long_calls():
+    buffer, has_forked = nr.ReplayBuffer.from_steps({"x": [1]}), threading.Event()
+
+    def make_long_calls():
+        while not has_forked.is_set():
+            with buffer._lock:
+                time.sleep(0.1)
+
+    for _ in range(2):
+        threading.Thread(target=make_long_calls).start()
+    time.sleep(0.2)
+    assert start(len, buffer)() == 1
+    has_forked.set()
+
+
+def an_interrupt_of_a_waiting_fork_comes_after_it():
+    buffer, is_held = nr.ReplayBuffer.from_steps({"x": [1]}), threading.Event()
+
+    def call_slowly():
+        with buffer._lock, ThreadPoolExecutor(1) as executor:
+            is_held.set()
+            time.sleep(0.3)
+            executor.submit(int).result()
+
+    def fork():
+        results.append(start(len, buffer))
+        time.sleep(PATIENCE)
+
+    results = []
+    threading.Thread(target=call_slowly).start()
+    is_held.wait()
+    interrupted(fork)
+    assert results[0]() == 1
+
+
 def draws(buffer):
     if not len(buffer):
         buffer.extend(x=range(1000))
@@ -97,6 +133,8 @@ def only_the_children_of_an_unseeded_buffer_draw_differently():
             assert len({start(draws, own)(), start(draws, own)(), draws(own)}) == kinds
         assert len({draws(own) for own in (buffer, *twins)}) == 1
     unseeded = nr.ReplayBuffer.from_steps({"x": range(1000)})
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        assert len(set(pool.map(draws, [unseeded] * 2, 1))) == 2
     assert start(draws, unseeded, method="spawn")() != draws(unseeded)
 
 
@@ -154,9 +192,18 @@ def a_killed_actor_is_mended():
         assert_whole(everything(copy.copy(buffer)))
 
 
-def interrupted(call):
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+class PreemptedError(Exception):
+    def __init__(self, number, frame):
+        super().__init__(f"signal {number:d}")
+
+
+def preempt(number, frame):
+    raise PreemptedError(number, frame)
+
+
+def interrupted(call, handler=signal.default_int_handler, error=KeyboardInterrupt):
+    signal.signal(signal.SIGALRM, handler)
+    with pytest.raises(error):  # noqa: PT012
         signal.setitimer(signal.ITIMER_REAL, 0.02)
         call()
 
@@ -166,6 +213,7 @@ def waits_can_be_interrupted():
     state, is_held, is_done = buffer.state, threading.Event(), threading.Event()
     act(state, 0, 2)
     interrupted(lambda: act(state, 0, 1))
+    interrupted(lambda: act(state, 0, 1), preempt, PreemptedError)
     assert buffer._lock.words.own[OWNER] == 0
 
     def hold():
@@ -182,13 +230,23 @@ def waits_can_be_interrupted():
     assert len(buffer) == 2
 
 
+def daemon_actors_may_outlive_python():
+    state = make_buffer().state
+    for stream in (0, 1):
+        threading.Thread(target=act, args=(state, stream, 2**62), daemon=True).start()
+    time.sleep(0.1)
+
+
 if __name__ == "__main__":
     signal.alarm(4 * PATIENCE)
     a_child_has_whole_buffers_whatever_other_threads_did()
     a_fork_waits_for_a_drop_in()
+    a_fork_is_not_starved_by_long_calls()
     only_the_children_of_an_unseeded_buffer_draw_differently()
     files_are_their_makers_alone()
     processes_lose_no_step()
     a_killed_actor_is_mended()
     waits_can_be_interrupted()
+    an_interrupt_of_a_waiting_fork_comes_after_it()
+    daemon_actors_may_outlive_python()
     print("done")

@@ -152,7 +152,7 @@ def test_a_state_is_only_ever_an_argument():
     buffer = make_buffer()
     with pytest.raises(numba.TypingError, match="state: it cannot enter a prange loop"):
         numba.njit(parallel=True)(in_a_loop)(buffer.state)
-    with pytest.raises(numba.TypingError, match="state: no object can keep it"):
+    with pytest.raises(numba.TypingError, match="state: no object or generator can keep it"):
         numba.njit(lambda state: len([state]))(buffer.state)
     numba.njit(lambda states: act(states[1], 0, 1))((make_buffer().state, buffer.state))
     assert len(buffer) == 1

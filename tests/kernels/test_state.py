@@ -1,6 +1,7 @@
 """A buffer's `state`, from Python and inside `@njit` functions."""
 
 import collections
+import copy
 import gc
 import math
 import pickle
@@ -291,3 +292,9 @@ def test_a_compiled_loop_over_sequences_matches_the_methods(selector):
             plain.update_priorities(batch["id"][:1], batch["weight"][:1])
     assert_same(out._asdict(), batch)
     assert compiled.stats() == plain.stats()
+
+
+def test_a_copy_of_a_state_is_that_of_a_copy():
+    buffer = nr.ReplayBuffer.from_steps({"x": [1]}, spare=1)
+    kernels.add(twin := copy.copy(buffer.state), 0, (2,))
+    assert (kernels.size(twin), len(buffer)) == (2, 1)

@@ -218,3 +218,9 @@ def test_one_full_ring_of_several_does_not_start_the_samples_nor_a_cleared_one()
 
 def test_an_endless_wait_ends_when_nobody_is_left_to_end_it():
     assert run_script(Path(__file__).with_name("deserted.py")) == "done\n"
+
+
+def test_one_full_ring_of_a_queue_starts_the_samples():
+    buffer = limited(1, 0, 6, 8, streams=2, selector=nr.Fifo())
+    buffer.extend(x=range(4), stream=0)
+    assert buffer.sample(1)["x"].tolist() == [0]

@@ -70,6 +70,13 @@ def test_a_truncation_that_bootstraps_from_the_next_start_is_refused(autoreset):
     assert add_until_refused(buffer, steps_of(cartpoles("SameStep", 5), 50), RESETS) == 10
 
 
+@pytest.mark.parametrize("limit", [20, 30])
+def test_it_is_refused_too_where_most_episodes_terminate(limit):
+    steps = joined(steps_of(cartpoles("SameStep", limit), 400))
+    with pytest.raises(ValueError, match=RESETS):
+        nr.ReplayBuffer.from_steps(steps, view=nr.Transitions(autoreset="same_step"), streams=4)
+
+
 @pytest.mark.parametrize("autoreset", [None, "same_step"])
 @pytest.mark.parametrize("limit", [5, 20, 500])
 @pytest.mark.parametrize("finals", [["truncated"], ["terminated", "truncated"]])

@@ -222,3 +222,17 @@ def test_a_terminated_step_is_refused_until_the_view_says_what_a_new_goal_makes_
         assert set(batch["terminated"][missed].tolist()) == {terminated}
     with pytest.raises(ValueError, match="compute_terminated: expected one of 'stored'"):
         make(compute_terminated="kept")
+
+
+def test_stored_flags_are_not_loaded_without_saying_so_again(tmp_path):
+    (buffer := make(compute_terminated="stored")).add(
+        transition(goals(0), goals(1), terminated=True)
+    )
+    buffer.save(tmp_path)
+    with pytest.raises(ValueError, match="expected compute_terminated='stored', as saved"):
+        nr.ReplayBuffer.load(tmp_path, view=nr.Hindsight(sparse, ratio=1))
+
+
+def test_a_view_that_never_relabels_takes_terminated_steps():
+    (buffer := make(ratio=0)).add(transition(goals(0), goals(1), terminated=True))
+    assert buffer.sample(1)["terminated"].all()

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import math
 import sys
 from collections.abc import Iterable
 from typing import Any, Self
@@ -29,7 +30,7 @@ _CPU, _FLOAT32 = torch.device("cpu"), np.dtype(np.float32)
 _SB3S_GETTERS = buffers.ReplayBuffer._get_samples, buffers.DictReplayBuffer._get_samples
 _NOT_PICKLED_AS_IS = (
     *("device", "_buffer", "_plan", "_log", "_env_shape", "_swaps", "_strays_left"),
-    *("_weighing", "_has_updates", "_is_prioritized", "_watches_training"),
+    *("_weighing", "_has_updates", "_first_update", "_is_prioritized", "_watches_training"),
 )
 
 
@@ -59,6 +60,7 @@ class ReplayBuffer(Intake):
     _Samples = ReplayBufferSamples
     _weighing: tuple[float, list[dict[str, Any]]] | None = None  # Beta, and the batches drawn.
     _has_updates = False
+    _first_update = math.inf  # The algorithm's count of gradient steps when it first sampled.
     _watches_training = True
 
     def __init__(
@@ -173,7 +175,9 @@ class ReplayBuffer(Intake):
         if algorithm is None or algorithm.replay_buffer is not self:
             return
         if self._is_prioritized:
-            is_idle = self._weighing is None and not self._has_updates
+            # A sample before the first gradient step, as for a log, shows nothing.
+            self._first_update = min(self._first_update, algorithm._n_updates)
+            is_idle = algorithm._n_updates > self._first_update and not self._has_updates
             _algorithm.check_selector(algorithm, self._plan.selector, is_idle)
         if algorithm.n_steps not in (1, self.n_steps):
             raise ValueError(

@@ -1,9 +1,9 @@
 """Lets a forked child have every buffer whole: a fork waits for the calls of other threads."""
 
-import _thread
 import concurrent.futures.thread  # noqa: F401 (its hook locks out `submit`, so must run after ours)
 import contextlib
 import os
+import signal
 import threading
 import weakref
 from collections.abc import Callable
@@ -67,7 +67,7 @@ def _after(is_child: bool) -> None:
     if threading.get_ident() in _interrupted:
         _interrupted.clear()
         if not is_child:
-            threading.Timer(_HOOKS_SECONDS, _thread.interrupt_main).start()
+            threading.Timer(_HOOKS_SECONDS, os.kill, (os.getpid(), signal.SIGINT)).start()
     with _held.pop(threading.get_ident(), contextlib.ExitStack()):
         for buffer in _alive(_buffers):
             buffer._after_fork(is_child)

@@ -251,7 +251,7 @@ class Lifecycle:
         with self._lock:
             state = checkpoints.pickled(self._design, self._on_host())
         if not self._design.is_seeded:
-            state["process"] = os.getpid()
+            state |= {"process": os.getpid(), "for_a_child": sharing.is_starting_a_child()}
         return {**state, "attributes": self._attributes()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -260,6 +260,6 @@ class Lifecycle:
             self._start(design, schema, arena=Segments.from_handles(handles))
         else:
             checkpoints.unpickle(self._start, state)
-        if sharing.is_child_of(state.get("process")):
+        if state.get("for_a_child") or sharing.is_child_of(state.get("process")):
             self._part_ways()
         vars(self).update(state["attributes"])

@@ -111,6 +111,7 @@ def an_interrupt_of_a_waiting_fork_comes_after_it():
         time.sleep(PATIENCE)
 
     results = []
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     threading.Thread(target=call_slowly).start()
     is_held.wait()
     interrupted(fork)

@@ -38,7 +38,7 @@ def test_the_capacity_that_a_refusal_names_is_enough():
 def test_a_queue_loses_nothing():
     buffer = nr.ReplayBuffer.from_steps({"x": [0, 1]}, selector=nr.Fifo())
     for add in (lambda: buffer.add(x=2), lambda: kernels.add(buffer.state, 0, (2,))):
-        with refused(buffer, nr.FullBufferError, "at least 3,.*timeout=.*overwrite=True"):
+        with refused(buffer, nr.FullBufferError, r"at least 3\..*timeout=.*overwrite=True"):
             add()
     with refused(buffer, nr.FullBufferError, "It waited 0.01 s"):
         buffer.add(x=2, timeout=0.01)
@@ -94,7 +94,7 @@ def test_epochs_keep_a_rollout_until_its_first_draw():
         buffer.extend(rollout(40, 10))
     for _ in range(2):
         buffer.extend(rollout(30, 10))
-        with refused(buffer, nr.FullBufferError, "capacity of at least 44,"):
+        with refused(buffer, nr.FullBufferError, r"capacity of at least 44\."):
             buffer.extend(rollout(10, 10))
         buffer.sample(1)
         buffer.extend(rollout(10, 10))

@@ -40,12 +40,14 @@ def _alive(kept: "weakref.WeakValueDictionary[int, Any]") -> list[Any]:
 
 
 def _hold_all() -> None:
-    """All or none, as a thread may hold one lock and want another."""
+    """All or none, as a thread may hold one lock and want another. What it held then goes first."""
+    first: list[Any] = []
     patience = _PATIENCE_SECONDS
     while threading.get_ident() not in _held:
         with contextlib.ExitStack() as held:
-            for lock in _alive(_locks):
+            for lock in first + _alive(_locks):  # They are re-entrant.
                 if not lock.acquire(timeout=patience):
+                    first.insert(0, lock)
                     break
                 held.push(lock.__exit__)
             else:

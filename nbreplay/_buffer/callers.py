@@ -7,6 +7,7 @@ from pathlib import Path
 
 ADDING, SAMPLING, JOINING = range(3)
 PATIENCE_SECONDS = 3.0  # For a successor to start.
+_BYSTANDERS = ("nbreplay-gather", "tqdm_monitor")  # Threads that stay, and call no buffer.
 
 
 def nobody_to(verb: str) -> str:
@@ -21,8 +22,8 @@ class Threads:
 
     def are_gone(self, call: int) -> bool:
         """A main thread that has ended is still listed."""
-        own = threading.current_thread()
-        return not any(other is not own and other.is_alive() for other in threading.enumerate())
+        others = set(threading.enumerate()) - {threading.current_thread()}
+        return not any(other.is_alive() and other.name not in _BYSTANDERS for other in others)
 
 
 def _is_running(process: int) -> bool:

@@ -127,7 +127,7 @@ def test_an_add_that_nobody_can_release_is_refused(monkeypatch):
     buffer = make_buffer(limiter=nr.SamplesPerInsert(1, 0, 1))
     act(buffer.state, 0, 2)
     monkeypatch.setattr(waiting, "PATIENCE_SECONDS", 0)
-    monkeypatch.setattr(threading, "active_count", lambda: 1)
+    monkeypatch.setattr(threading, "enumerate", list)
     with refused(buffer, TimeoutError, "2 steps added .* No other thread or process is left"):
         act(buffer.state, 0, 1)
 

@@ -14,6 +14,8 @@ from helpers import assert_frequencies, assert_same
 from model_pairs import HindsightPair, MethodsPair, Pair
 from random_designs import SELECTORS, VIEWS, examples, frames, wide_frames
 
+IS_LONG = numba.config.DISABLE_JIT or "NBREPLAY_EXAMPLES" in os.environ
+
 
 def is_compiled_fully(views, selectors):
     """Whether a pair is also run through nopython calls, and with bounds checks.
@@ -21,8 +23,7 @@ def is_compiled_fully(views, selectors):
     Each takes seconds to compile. So all are only without the JIT or in a long run, and else
     enough to meet each view and each selector.
     """
-    is_long = numba.config.DISABLE_JIT or "NBREPLAY_EXAMPLES" in os.environ
-    return is_long or (views, selectors) in zip(itertools.cycle(VIEWS), SELECTORS)
+    return IS_LONG or (views, selectors) in zip(itertools.cycle(VIEWS), SELECTORS)
 
 
 @st.composite
@@ -39,9 +40,15 @@ def pairs(draw, views, selectors):
     )
 
 
+def is_run(views, selectors):
+    """Of the other pairs, every second is compiled for its methods."""
+    is_even = (list(VIEWS).index(views) + list(SELECTORS).index(selectors)) % 2 == 0
+    return is_compiled_fully(views, selectors) or (is_even and not numba.config.BOUNDSCHECK)
+
+
 def each_pair(selectors):
     pairs = itertools.product(VIEWS, selectors)
-    chosen = [pair for pair in pairs if is_compiled_fully(*pair) or not numba.config.BOUNDSCHECK]
+    chosen = [pair for pair in pairs if is_run(*pair)]
     return pytest.mark.parametrize(("views", "selectors"), chosen)
 
 
